@@ -11,11 +11,15 @@ mod output;
 mod patch;
 mod payload;
 mod tool;
+mod transcript;
 
 use std::path::{Path, PathBuf};
 
 use palisade_model::wire::Finished;
 use palisade_model::{Call, Folders};
+use serde_json::Value;
+
+pub use transcript::{ToolUse, Transcribed, Transcript};
 
 pub const HOSTS: [&dyn Host; 2] = [&claude::Claude, &codex::Codex];
 
@@ -139,6 +143,12 @@ pub trait Host: Sync {
         settings: &mut [Settings],
         wiring: Option<&Wiring<'_>>,
     ) -> Result<(), SettingsError>;
+
+    /// The folder, in its own, under which it keeps its transcripts as `*.jsonl`.
+    fn transcripts_folder(&self) -> &'static str;
+
+    /// The tools used in one line of a transcript.
+    fn tool_uses(&self, line: &Value, transcript: &mut Transcript) -> Vec<ToolUse>;
 
     /// Why the host would skip the hooks in these settings, if it would.
     fn switched_off(&self, settings: &[Settings]) -> Option<String>;

@@ -1,11 +1,12 @@
 //! The user's answers to calls that asked: in a host's prompt, on a terminal, or by `approve`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use palisade_model::wire::{Origin, Reply};
 use palisade_model::{Access, Action, Answer, Approval, Effect, Entry, Finding};
-use palisade_policy::Grant;
+use palisade_policy::{Grant, Policy};
 
 use crate::approvals::{self, Waiting};
 use crate::calls::Open;
@@ -19,6 +20,10 @@ impl Daemon {
         unconfined: bool,
         lasts: Duration,
     ) -> Result<Reply, String> {
+        let forbids = |it: Arc<Policy>| !it.lets_run_unconfined();
+        if unconfined && self.with_policies(|it| it.policy(&None)).is_ok_and(forbids) {
+            return Err("the fleet's pack lets no command run unconfined".into());
+        }
         let gone = || format!("call {id} no longer waits for approval");
         let call =
             approvals::take(&self.folders, id).filter(|_| !control::is_stopped(&self.folders));
@@ -87,6 +92,9 @@ impl Daemon {
     pub(crate) fn offer_unconfined(&self, origin: &Origin, finding: &Finding) {
         let Some(subject) = self.calls.lock().subject(origin.decision) else { return };
         let Ok(policy) = self.with_policies(|it| it.policy(&origin.project)) else { return };
+        if !policy.lets_run_unconfined() {
+            return;
+        }
         let waiting = Waiting {
             id: origin.decision,
             session: origin.session.clone(),

@@ -121,6 +121,7 @@ pub(crate) fn grant(
         record: call.id,
         bound_to: call.subject.binding(&call.policy),
         expires,
+        terms: serde_json::Value::Null,
     };
     let sealed = envelope::seal(&token, signer).map_err(std::io::Error::from)?;
     store::replace(&token_file(folders, &call.subject), &sealed)

@@ -26,14 +26,19 @@ pub fn mark_stopped(folders: &Folders) -> Result<(), Error> {
     made.and_then(|it| it.sync_all()).map_err(at(&mark))
 }
 
-pub(crate) fn stop_rule() -> Rule {
-    Rule::fail_closed(
-        "emergency-stop",
-        "The user ran `palisade stop`. Nothing runs until they run `palisade resume`.",
-    )
-}
-
 impl Daemon {
+    /// Why every call is denied, if it is.
+    pub(crate) fn stop_rule(&self) -> Option<Rule> {
+        let own = || {
+            Rule::fail_closed(
+                "emergency-stop",
+                "The user ran `palisade stop`. Nothing runs until they run `palisade resume`.",
+            )
+        };
+        self.with_policies(|it| it.fleet.stop_rule())
+            .or_else(|| is_stopped(&self.folders).then(own))
+    }
+
     /// What loosens is recorded before it takes effect.
     pub(crate) fn control(&self, control: Control) -> Result<(), String> {
         self.recorder.record(Entry::Control(control.clone()))?;

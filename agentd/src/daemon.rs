@@ -13,13 +13,14 @@ use parking_lot::Mutex;
 
 use crate::calls::Calls;
 use crate::decide::Asked;
+use crate::fleet::Shipper;
 use crate::index::Indexes;
 use crate::policies::{InForce, Policies};
 use crate::recorder::Recorder;
 use crate::sessions::Sessions;
 use crate::traffic::Traffic;
 use crate::watch::Watch;
-use crate::{Error, control, redact};
+use crate::{Error, Services, redact};
 
 const UNWRAPPED: &str =
     "the command was not confined: the host dropped the rewrite, perhaps for another hook's";
@@ -37,7 +38,9 @@ pub(crate) struct Daemon {
     pub(crate) retention_checked: Mutex<Option<Instant>>,
     pub(crate) pruning: Mutex<()>,
     socket: PathBuf,
-    user: String,
+    pub(crate) user: String,
+    pub(crate) shipper: Shipper,
+    pub(crate) services: Services,
     policies: Mutex<Policies>,
     pruner: Mutex<palisade_undo::Pruner>,
     /// More has been kept for `undo` since it was last held to its bounds.
@@ -57,6 +60,7 @@ impl Daemon {
         address: &Address,
         binary: &Path,
         watch: Watch,
+        services: Services,
     ) -> Result<Self, Error> {
         let recorder = Recorder::open(folders)?;
         let runtime = address.socket.parent().unwrap_or(&folders.runtime);
@@ -70,6 +74,8 @@ impl Daemon {
         let daemon = Self {
             folders: folders.clone(),
             recorder,
+            services,
+            shipper: Shipper::default(),
             retention: Mutex::default(),
             retention_checked: Mutex::default(),
             pruning: Mutex::default(),
@@ -145,7 +151,12 @@ impl Daemon {
             Request::Approve { id, unconfined, lasts } => self.approve(id, unconfined, lasts),
             Request::Control(control) => done(self.control(control)),
             Request::Undone(undo) => done(self.recorder.record(Entry::Undo(undo)).map(drop)),
-            Request::Status { cwd } => Ok(self.status(cwd.as_deref())),
+            Request::Status { cwd } => Ok(Reply::Status(self.status(cwd.as_deref()).into())),
+            Request::Errand(errand) => {
+                let number = self.shipper.send_on(errand);
+                Ok(Reply::Errand(number, self.shipper.outcome(number)))
+            }
+            Request::Await(number) => Ok(Reply::Errand(number, self.shipper.outcome(number))),
             Request::Checkpoint => done(self.recorder.checkpoint().map_err(|it| it.to_string())),
             Request::Prune { before } => done(self.prune(Cutoff::Record(before))),
             Request::RotateKey => done(self.recorder.rotate_key().map_err(|it| it.to_string())),
@@ -170,8 +181,9 @@ impl Daemon {
         let result = work(&mut policies);
         let user = policies.user_layer();
         // Settings that have never loaded may be the ones that ask for privacy.
-        *self.recorder.privacy.lock() =
-            user.as_ref().map_or(Privacy::HashOnly, |it| it.config.privacy);
+        let chosen = user.as_ref().map_or(Privacy::HashOnly, |it| it.config.privacy);
+        let fixed = policies.fleet.layer().ok().flatten().and_then(|it| it.terms.privacy);
+        *self.recorder.privacy.lock() = fixed.unwrap_or(chosen);
         *self.retention.lock() = user.and_then(|it| it.config.retention);
         if std::mem::take(&mut policies.lapsed) {
             self.calls.lock().policy_changed(None);
@@ -182,6 +194,17 @@ impl Daemon {
                 None => self.calls.lock().policy_changed(project.as_deref()),
             }
             self.recorder.note(Entry::Policy(change));
+        }
+        if std::mem::take(&mut policies.fleet_changed) {
+            self.shipper.reconsider(policies.fleet.has_server());
+            if policies.fleet.stop_rule().is_some() {
+                // Apart, because the commands' supervisors report here as they end.
+                let (end, state) = (self.services.end_commands, self.folders.state.clone());
+                std::thread::Builder::new()
+                    .spawn(move || end(&state))
+                    .map(drop)
+                    .unwrap_or_else(crate::log);
+            }
         }
         result
     }
@@ -207,8 +230,12 @@ impl Daemon {
         project: &Project,
         work: impl FnOnce(&Gate<'_>) -> T,
     ) -> (Result<(T, InForce), Problem>, Vec<String>) {
-        let (in_force, problems) =
-            self.with_policies(|it| (it.in_force(who, project), it.problems(&project.root)));
+        let (in_force, problems) = self.with_policies(|it| {
+            (
+                it.in_force(who, project),
+                [it.problems(&project.root), Vec::from_iter(it.fleet.expiry_warning())].concat(),
+            )
+        });
         let worked = in_force.map(|in_force| {
             let InForce { policy, derived, project, .. } = &in_force;
             let (profile, home) = (&derived.profile, &self.home);
@@ -282,12 +309,18 @@ impl Daemon {
         }
     }
 
-    fn status(&self, cwd: Option<&str>) -> Reply {
+    pub(crate) fn status(&self, cwd: Option<&str>) -> Status {
         let project = cwd.and_then(|it| self.sessions.lock().project_around(it).root);
-        let (policy, policy_errors, outdated_by) = self.with_policies(|it| {
-            (it.policy(&project).ok(), it.problems(&project), it.broken_user_layer())
+        let (policy, policy_errors, outdated_by, fleet) = self.with_policies(|it| {
+            (
+                it.policy(&project).ok(),
+                it.problems(&project),
+                it.broken_user_layer(),
+                it.fleet.status(),
+            )
         });
-        Reply::Status(Box::new(Status {
+        Status {
+            fleet,
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
             socket: self.socket.clone(),
@@ -297,13 +330,13 @@ impl Daemon {
                 .as_ref()
                 .and_then(|it| it.paused_until)
                 .map(|it| format!("{it:.0}")),
-            stopped: control::is_stopped(&self.folders),
+            stopped: self.stop_rule().is_some(),
             untrusted_permits: policy.as_ref().map_or(0, |it| it.untrusted_permits),
             layers: policy.as_ref().map(|it| it.layers.clone()).unwrap_or_default(),
             policy: policy.map(|it| it.digest.clone()),
             project,
             policy_errors,
             outdated_by,
-        }))
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use palisade_model::wire::{Decided, Parent, Reply};
 use palisade_model::{
-    Access, Action, Applied, Call, Claimed, Decision, Effect, Entry, Observed, Outcome, Printable,
-    Privacy, Report, Rule, Verdict,
+    Access, Action, Applied, Call, Claimed, Decision, Effect, Entry, Mode, Observed, Outcome,
+    Printable, Privacy, Report, Rule, Verdict,
 };
 use palisade_policy::{self as policy, Policy, Principal, Project};
 use palisade_profile::{Disk, Found, Ticket};
@@ -16,7 +16,7 @@ use crate::calls::Open;
 use crate::daemon::Daemon;
 use crate::policies::InForce;
 use crate::sessions::Session;
-use crate::{control, redact, store};
+use crate::{redact, store};
 
 const NO_PROJECT: &str = "This session has no project, since it began in the home folder or above \
     it. A grant needs --everywhere; or start the agent in a project.";
@@ -48,8 +48,8 @@ impl Daemon {
                 (policy::Decided { verdict, asked: Vec::new(), data: Vec::new() }, None, Vec::new())
             }
         };
-        if control::is_stopped(&self.folders) {
-            decided.verdict = fail_closed(call, control::stop_rule());
+        if let Some(rule) = self.stop_rule() {
+            decided.verdict = fail_closed(call, rule);
         }
         Judged { decided, in_force, warnings }
     }
@@ -238,6 +238,13 @@ impl Daemon {
             approved: Vec::new(),
             unconfined: false,
             kernel: policy.config.kernel,
+            // Monitor mode refuses nothing.
+            required: policy
+                .terms
+                .iter()
+                .filter(|it| it.mode == Mode::Enforce)
+                .flat_map(|it| it.require.clone())
+                .collect(),
             found,
             // A program with grants shares no server with the rest, in either direction.
             peers: self.peers.join(crate::project_key(project.root.as_deref()) + &who.program),

@@ -6,7 +6,6 @@ use palisade_model::wire::Origin;
 use palisade_model::{Access, Connection, Entry, Finding, Layer, Mode, Rule, endpoint};
 use palisade_profile::Ruling;
 
-use crate::control;
 use crate::daemon::Daemon;
 
 pub(crate) enum Barred {
@@ -45,10 +44,8 @@ impl Daemon {
         let policy = self
             .with_policies(|it| it.policy(&origin.project))
             .map_err(|it| Barred::Failed(it.to_string()))?;
-        let ruling = match control::is_stopped(&self.folders) {
-            true => Ruling::denied_by(control::stop_rule()),
-            false => policy.connection(&who, host, port),
-        };
+        let ruling =
+            self.stop_rule().map_or_else(|| policy.connection(&who, host, port), Ruling::denied_by);
         self.apply(origin, &ruling, &endpoint(host, port))?;
 
         let mut addresses = Vec::new();
@@ -69,6 +66,7 @@ impl Daemon {
                     reason,
                     layer: Layer::Default,
                     source: String::new(),
+                    fixed: policy.terms.as_ref().is_some_and(|it| !it.user_permits),
                 };
                 self.apply(origin, &Ruling::denied_by(rule), &first.to_string())?;
             }

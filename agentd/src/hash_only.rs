@@ -56,7 +56,7 @@ fn finding(finding: &mut Finding) {
         let is_fixed = match rule.layer {
             Layer::Builtin | Layer::Default => true,
             Layer::Guard => !rule.source.is_empty(),
-            Layer::User | Layer::Project => false,
+            Layer::Fleet | Layer::User | Layer::Project => false,
         };
         if !is_fixed {
             hash(&mut rule.reason);

@@ -16,7 +16,7 @@ use crate::store;
 pub const PROJECT_FOLDER: &str = ".palisade";
 
 /// A record of a change names this many rules, and its digest covers the rest.
-const RULES_NAMED: usize = 50;
+pub(crate) const RULES_NAMED: usize = 50;
 /// File times are coarse: a file this young may change again and look the same.
 const SETTLED: Duration = Duration::from_millis(20);
 
@@ -74,7 +74,9 @@ impl Place {
         let hidden = |path: &Path| {
             path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
         };
-        paths.retain(|it| it.extension().is_some_and(|it| it == "cedar") && !hidden(it));
+        paths.retain(|it| {
+            it.extension().is_some_and(|it| it.eq_ignore_ascii_case("cedar")) && !hidden(it)
+        });
         paths.sort();
         Ok(paths)
     }
@@ -95,6 +97,15 @@ impl Place {
 
 pub fn read_user_layer(folders: &Folders) -> Result<LayerFiles, Problem> {
     Place::user(folders).read()
+}
+
+/// The `*.cedar` files in `folder`, and the settings file beside them.
+pub fn read_folder(folder: &Path, settings: Option<&str>) -> Result<LayerFiles, Problem> {
+    Place { config: settings.map(|it| folder.join(it)), policies: folder.into() }.read()
+}
+
+pub fn read_file(path: &Path) -> Result<Source, Problem> {
+    read_source(path, &mut { limits::LAYER_BYTES })
 }
 
 pub fn read_project_layer(root: &Path) -> Result<LayerFiles, Problem> {

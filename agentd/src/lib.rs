@@ -9,6 +9,7 @@ mod control;
 mod daemon;
 mod decide;
 mod egress;
+mod fleet;
 pub mod grants;
 mod hash_only;
 mod index;
@@ -29,12 +30,26 @@ mod watch;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use palisade_model::wire::Status;
+use palisade_model::{Examination, Folders};
+
 pub use control::{is_stopped, mark_stopped};
 pub use egress::is_private;
-pub use layer::{PROJECT_FOLDER, read_project_layer, read_user_layer};
+pub use layer::{PROJECT_FOLDER, read_file, read_folder, read_project_layer, read_user_layer};
 pub use lock::is_running;
-pub use retention::older_than;
-pub use server::{STACK_BYTES, serve};
+pub use retention::{older_than, prunable};
+pub use server::serve;
+
+/// What the daemon needs of the parts of Palisade that it cannot depend on.
+#[derive(Clone, Copy)]
+pub struct Services {
+    /// The quick checks of `doctor`.
+    pub examine: fn(&Folders, &Status) -> Examination,
+    /// Its slow ones, which read the ledger.
+    pub audit: fn(&Folders) -> Examination,
+    /// Ends every confined command, given the state folder.
+    pub end_commands: fn(&Path),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -58,7 +73,7 @@ fn project_key(root: Option<&str>) -> String {
 }
 
 /// Where what a project's commands destroy is kept.
-pub fn undo_folder(folders: &palisade_model::Folders, root: Option<&str>) -> PathBuf {
+pub fn undo_folder(folders: &Folders, root: Option<&str>) -> PathBuf {
     folders.undo().join(project_key(root))
 }
 

@@ -13,6 +13,7 @@ use palisade_policy::{
 use palisade_profile::{Disk, Profile, resolve};
 
 use crate::control::Pause;
+use crate::fleet::{Fleet, MANAGED_FOLDER};
 use crate::layer::{Layer, Place, Stamp};
 use crate::store::{self, Installations, Trust};
 use crate::watch::Watch;
@@ -57,6 +58,7 @@ pub(crate) struct Policies {
     has_read_trust: bool,
     paused_until: Option<Timestamp>,
     stamp: Option<Stamp>,
+    pub(crate) fleet: Fleet,
     user: Layer<UserLayer>,
     workspaces: HashMap<Option<String>, Workspace>,
     uses: u64,
@@ -65,12 +67,16 @@ pub(crate) struct Policies {
     pub(crate) changes: Vec<(Option<String>, PolicyChange)>,
     /// A grant or the pause has ended, so tickets must go.
     pub(crate) lapsed: bool,
+    /// The enrolment, the pack or an order has changed.
+    pub(crate) fleet_changed: bool,
 }
 
 impl Policies {
     pub(crate) fn new(folders: &Folders, runtime: &Path, binary: &Path, mut watch: Watch) -> Self {
         let _ = store::make_private_folder(&folders.policies());
-        for folder in [&folders.config, &folders.policies(), &folders.state, runtime] {
+        for folder in
+            [&folders.config, &folders.policies(), &folders.state, runtime, MANAGED_FOLDER.as_ref()]
+        {
             watch.add(folder);
         }
         let fixed = Variables {
@@ -98,6 +104,8 @@ impl Policies {
             watch,
             changes: Vec::new(),
             lapsed: false,
+            fleet: Fleet::new(folders),
+            fleet_changed: true,
             paused_until: None,
         }
     }
@@ -139,6 +147,11 @@ impl Policies {
             self.changes.push((None, change));
             outdated = true;
         }
+        if let Some(change) = self.fleet.refresh() {
+            self.watch.add(MANAGED_FOLDER.as_ref());
+            self.changes.push((None, change));
+            (outdated, self.fleet_changed) = (true, true);
+        }
         if outdated {
             self.workspaces.values_mut().for_each(|it| it.policy = None);
         }
@@ -171,7 +184,7 @@ impl Policies {
     pub(crate) fn policy(&mut self, root: &Option<String>) -> Result<Arc<Policy>, Problem> {
         self.refresh_shared();
         self.uses += 1;
-        let (user, uses) = (self.user.current(), self.uses);
+        let (fleet, user, uses) = (self.fleet.layer(), self.user.current(), self.uses);
         let trusted = root.as_ref().and_then(|it| self.trust.projects.get(it)).cloned();
         let (now, paused_until) = (Timestamp::now(), self.paused_until);
         let known = self.workspaces.get_mut(root);
@@ -188,8 +201,12 @@ impl Policies {
             None => ProjectLayer::load(&LayerFiles::default())?.into(),
         };
         let trusted = trusted.as_ref() == Some(&project.digest);
-        let policy =
-            Policy::compose(&*user?, &project, Circumstances { trusted, now, paused_until })?;
+        let policy = Policy::compose(
+            fleet?.as_deref(),
+            &*user?,
+            &project,
+            Circumstances { trusted, now, paused_until },
+        )?;
         workspace.profiles.clear();
         workspace.located.clear();
         Ok(workspace.policy.insert(Arc::new(policy)).clone())
@@ -279,7 +296,9 @@ impl Policies {
             false => problem.to_string(),
         });
         let warnings = self.user.current().map(|it| it.warnings.clone()).unwrap_or_default();
-        described.chain(warnings.iter().map(Problem::to_string)).collect()
+        described
+            .chain(warnings.iter().chain(&self.fleet.layer().err()).map(Problem::to_string))
+            .collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
 
-use palisade_ledger::{Real, Writer};
+use palisade_ledger::{Real, Tip, Writer};
 use palisade_model::{Entry, Folders, Life, Privacy, Record};
 use palisade_seal::Signer;
 use parking_lot::Mutex;
@@ -92,6 +92,10 @@ impl Recorder {
 
     pub(crate) fn checkpoint(&self) -> Result<(), Error> {
         self.with_writer(Writer::checkpoint)
+    }
+
+    pub(crate) fn tip(&self) -> Tip {
+        self.writer.lock().tip()
     }
 
     pub(crate) fn size(&self) -> u64 {

@@ -3,13 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+use palisade_ledger::Tip;
 use palisade_model::wire::{self, Message, Origin, Reply, Request};
-use palisade_model::{Entry, Folders, Life, Observed, limits};
+use palisade_model::{Entry, Examination, Folders, Life, Observed, limits};
+use palisade_policy::STACK_BYTES;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,14 +22,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::daemon::{Daemon, Peer};
 use crate::egress::Barred;
+use crate::fleet::{Device, Shipper};
 use crate::lock::Lock;
 use crate::policies::Policies;
 use crate::upgrade::Binary;
 use crate::watch::Watch;
-use crate::{Error, log, proxy};
-
-/// Room for Cedar to recurse up to the limits on nesting.
-pub const STACK_BYTES: usize = 32 << 20;
+use crate::{Error, Services, log, proxy};
 
 const CHECKPOINT_DELAY: Duration = Duration::from_millis(200);
 /// An editor may empty a file before it writes it, and an empty policy is a good one.
@@ -42,7 +43,7 @@ struct Server {
 }
 
 /// Runs the daemon until it is stopped, calling `ready` once it listens.
-pub fn serve(folders: &Folders, ready: impl FnOnce()) -> Result<(), Error> {
+pub fn serve(folders: &Folders, services: Services, ready: impl FnOnce()) -> Result<(), Error> {
     umask(Mode::from_bits_truncate(0o077));
     // Each running command keeps a connection open.
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
@@ -64,7 +65,8 @@ pub fn serve(folders: &Folders, ready: impl FnOnce()) -> Result<(), Error> {
             Watch::new(changed.clone()),
         );
         let daemon =
-            blocking(move || Daemon::open(&opening.0, &opening.1, &opening.2, opening.3)).await??;
+            blocking(move || Daemon::open(&opening.0, &opening.1, &opening.2, opening.3, services))
+                .await??;
         let listener = UnixListener::from_std(lock.listen()?)?;
         let server = Arc::new(Server {
             daemon,
@@ -73,6 +75,7 @@ pub fn serve(folders: &Folders, ready: impl FnOnce()) -> Result<(), Error> {
             stop: Notify::new(),
             serving: RwLock::new(()),
         });
+        Shipper::start(&(server.clone() as Arc<dyn Device>))?;
         tokio::spawn(server.clone().keep_checkpoint());
         tokio::spawn(server.clone().follow_edits(changed));
         server.run(listener, ready).await
@@ -108,6 +111,45 @@ impl proxy::Admit for Admission {
             (self.server.serving.read().await, self.server.clone(), self.origin.clone());
         let admitted = blocking(move || server.daemon.admit(&origin, &host, port, look_up)).await;
         admitted.unwrap_or_else(|error| Err(Barred::Failed(error.to_string())))
+    }
+}
+
+impl Device for Server {
+    fn folders(&self) -> &Folders {
+        &self.daemon.folders
+    }
+
+    fn user(&self) -> &str {
+        &self.daemon.user
+    }
+
+    fn home(&self) -> &Path {
+        &self.daemon.home
+    }
+
+    fn tip(&self) -> Tip {
+        self.daemon.recorder.tip()
+    }
+
+    fn take_up(&self) {
+        let _serving = self.serving.blocking_read();
+        self.daemon.with_policies(Policies::refresh_all);
+    }
+
+    fn examine(&self) -> Examination {
+        let status = {
+            let _serving = self.serving.blocking_read();
+            self.daemon.status(None)
+        };
+        (self.daemon.services.examine)(&self.daemon.folders, &status)
+    }
+
+    fn audit(&self) -> Examination {
+        (self.daemon.services.audit)(&self.daemon.folders)
+    }
+
+    fn shipper(&self) -> &Shipper {
+        &self.daemon.shipper
     }
 }
 
@@ -159,6 +201,7 @@ impl Server {
             sleep(CHECKPOINT_DELAY).await;
             self.in_background(|daemon| {
                 daemon.recorder.checkpoint().unwrap_or_else(log);
+                daemon.shipper.nudge();
                 daemon.tidy();
             })
             .await;

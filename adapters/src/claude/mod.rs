@@ -7,12 +7,16 @@ mod settings;
 use palisade_model::wire::Finished;
 use palisade_model::{Action, Call};
 use serde::Deserialize;
+use serde_json::Value;
 
 pub use script::{Script, shell_for};
 pub use settings::{INNER_PREFIX, STATE_VARIABLE};
 
 use crate::payload::{self, Payload};
-use crate::{Answer, Event, Host, Launcher, PayloadError, Settings, SettingsError, Wiring, tool};
+use crate::{
+    Answer, Event, Host, Launcher, PayloadError, Settings, SettingsError, ToolUse, Transcript,
+    Wiring, tool,
+};
 
 pub const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 
@@ -50,6 +54,20 @@ impl Host for Claude {
         wiring: Option<&Wiring<'_>>,
     ) -> Result<(), SettingsError> {
         files.iter_mut().try_for_each(|file| settings::rewire(file, wiring))
+    }
+
+    fn transcripts_folder(&self) -> &'static str {
+        "projects"
+    }
+
+    fn tool_uses(&self, line: &Value, transcript: &mut Transcript) -> Vec<ToolUse> {
+        transcript.note(&line["sessionId"], &line["cwd"]);
+        let blocks = line["message"]["content"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|it| it["type"] == "tool_use");
+        blocks.filter_map(|it| Some((it["name"].as_str()?.into(), it["input"].clone()))).collect()
     }
 
     fn switched_off(&self, files: &[Settings]) -> Option<String> {

@@ -1,16 +1,18 @@
 //! Codex. The hook rewrites a shell command so that its first line starts the shim; the original
 //! follows, never to run, for Codex's own rules to read.
 
+mod rollout;
 mod settings;
 
 use palisade_model::wire::Finished;
 use palisade_model::{Action, Call};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::payload::{self, Payload};
 use crate::{
-    Answer, Event, Host, Launcher, PayloadError, Settings, SettingsError, Wiring, patch, tool,
+    Answer, Event, Host, Launcher, PayloadError, Settings, SettingsError, ToolUse, Transcript,
+    Wiring, patch, tool,
 };
 
 pub struct Codex;
@@ -79,6 +81,14 @@ impl Host for Codex {
             [hooks, config] => settings::rewire(hooks, config, wiring),
             _ => Ok(()),
         }
+    }
+
+    fn transcripts_folder(&self) -> &'static str {
+        "sessions"
+    }
+
+    fn tool_uses(&self, line: &Value, transcript: &mut Transcript) -> Vec<ToolUse> {
+        Vec::from_iter(rollout::tool_uses(line, transcript))
     }
 
     fn switched_off(&self, files: &[Settings]) -> Option<String> {

@@ -92,6 +92,9 @@ pub(crate) struct Verify {
     /// An earlier checkpoint, which the ledger must extend
     #[arg(long, value_name = "FILE")]
     pub(crate) since: Option<PathBuf>,
+    /// The key of a witness, such as a fleet server, that must have cosigned it
+    #[arg(long, value_name = "VKEY")]
+    pub(crate) witness: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -1,4 +1,5 @@
 mod evidence;
+mod fleet;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use palisade_policy::duration;
 
 pub(crate) use evidence::*;
+pub(crate) use fleet::*;
 
 /// Gate, confine and record the tool calls of coding agents.
 #[derive(Parser)]
@@ -79,6 +81,13 @@ pub(crate) enum Command {
     /// Show or rotate the key that signs the ledger
     #[command(subcommand)]
     Keys(Keys),
+    /// Build and sign a fleet's packs, exceptions and stops
+    #[command(subcommand)]
+    Pack(Pack),
+    /// Join a fleet: take its packs, and ship the ledger to it
+    Enroll(Enroll),
+    /// Ship the ledger and fetch the pack now, as the daemon does by itself
+    Sync,
     /// Manage the daemon, which otherwise starts by itself
     #[command(subcommand)]
     Daemon(Daemon),

@@ -142,6 +142,7 @@ fn probe(
 }
 
 fn add(folders: &Folders, mut wanted: Vec<Grant>, output: Output) -> Done {
+    super::status::check_permits_count(folders)?;
     for grant in &mut wanted {
         let findings = probe(folders, grant, grant.access, grant.target())?;
         if let Some(firm) = findings.iter().find(|it| it.allow_line().is_none()) {
@@ -247,6 +248,7 @@ fn preset(folders: &Folders, name: Option<&str>, given: &Allow, output: Output) 
         fs::remove_file(&file).map_err(|error| Failure::in_file(&file, error))?;
         format!("Removed the preset {}.", preset.name)
     } else {
+        super::status::check_permits_count(folders)?;
         enable_preset(folders, preset)?;
         format!("In every project: {}\nThe rules are in {}.", preset.about(), file.display())
     };

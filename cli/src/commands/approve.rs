@@ -51,6 +51,8 @@ pub(super) fn approve(
         .hint(call.command()));
     } else if unconfined && !matches!(call.subject.call, Action::Shell { .. }) {
         return Err(Failure::invalid("only a shell command can run unconfined"));
+    } else if unconfined && super::status::pack(folders)?.is_some_and(|it| !it.unconfined) {
+        return Err(Failure::new(Exit::Unsafe, "the fleet's pack lets no command run unconfined"));
     } else if duration > approvals::LONGEST {
         return Err(Failure::invalid("an approval lasts a day at most"));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use palisade_model::wire::Request;
+use palisade_model::wire::{Request, Status};
 use palisade_model::{Control, Folders};
 use palisade_shim::client;
 use serde_json::json;
@@ -23,7 +23,12 @@ pub(super) fn pause(folders: &Folders, duration: Duration, output: Output) -> Do
         );
     }
     // The time counts from when the daemon is up.
-    super::status::of_daemon(folders)?;
+    if let Some(pack) = super::status::of_daemon(folders)?.fleet.and_then(|it| it.pack) {
+        let why = format!("the fleet's pack fixes the mode as {}", pack.mode);
+        return Err(
+            Failure::new(Exit::Unsafe, why).hint("its admin can sign an exception for this device")
+        );
+    }
     let until = Timestamp::now().checked_add(duration)?;
     client::ask(folders, Request::Control(Control::Pause { until: format!("{until:.3}") }))?;
     let text = format!(
@@ -55,7 +60,13 @@ pub(super) fn stop(folders: &Folders, output: Output) -> Done {
 
 pub(super) fn resume(folders: &Folders, output: Output) -> Done {
     client::ask(folders, Request::Control(Control::Resume))?;
-    let mode = super::status::of_daemon(folders)?.mode;
+    let Status { mode, stopped, .. } = *super::status::of_daemon(folders)?;
+    if stopped {
+        return Err(Failure::new(
+            Exit::Unsafe,
+            "the fleet's admin has stopped this device, and only they can end that",
+        ));
+    }
     output.result(
         &json!({ "stopped": false, "mode": mode }),
         format_args!("Resumed, in {mode} mode."),

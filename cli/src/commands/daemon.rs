@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
-use palisade_agentd::is_running;
+use palisade_agentd::{Services, is_running};
 use palisade_model::wire::{Reply, Request};
 use palisade_model::{Folders, limits};
 use palisade_shim::client::{self, Connection};
@@ -19,6 +19,11 @@ use crate::output::Output;
 const POLL: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(3);
 const LOG_BYTES: u64 = 1 << 20;
+const SERVICES: Services = Services {
+    examine: super::doctor::examine_for_fleet,
+    audit: super::doctor::audit_for_fleet,
+    end_commands: |state| drop(palisade_shim::end_commands(state)),
+};
 
 pub(super) fn daemon(folders: &Folders, command: &Daemon, output: Output) -> Done {
     match command {
@@ -102,7 +107,8 @@ fn run(folders: &Folders, detach: bool) -> Result<(), Failure> {
             .open(path);
         let _ = log.or_else(|_| File::create("/dev/null")).map(nix::unistd::dup2_stderr);
     };
-    match palisade_agentd::serve(folders, || detach.then(log_to_file).unwrap_or_default()) {
+    match palisade_agentd::serve(folders, SERVICES, || detach.then(log_to_file).unwrap_or_default())
+    {
         Err(palisade_agentd::Error::AlreadyRunning) if detach => Ok(()),
         served => Ok(served?),
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -6,7 +7,9 @@ use palisade_adapters::{HOSTS, Host, Settings, Wiring};
 use palisade_agentd::store::{self, Installations};
 use palisade_ledger::Pins;
 use palisade_model::wire::Status;
-use palisade_model::{Confinement, Folders, Mode, Printable};
+use palisade_model::{
+    CheckStatus, Confinement, Examination, Folders, Hooks, Mode, Printable, excerpt,
+};
 use palisade_sandbox::{Brokerage, Kernel};
 use palisade_shim::client;
 use serde::Serialize;
@@ -19,65 +22,163 @@ use crate::output::Output;
 #[derive(Serialize)]
 pub(super) struct Check {
     pub(super) name: &'static str,
-    status: &'static str,
+    status: CheckStatus,
     pub(super) detail: String,
     #[serde(skip)]
     exit: Exit,
 }
 
 fn ok(name: &'static str, detail: impl ToString) -> Check {
-    Check { name, status: "ok", detail: detail.to_string(), exit: Exit::Success }
+    Check { name, status: CheckStatus::Ok, detail: detail.to_string(), exit: Exit::Success }
 }
 
 fn warn(name: &'static str, detail: impl ToString) -> Check {
-    Check { status: "warn", ..ok(name, detail) }
+    Check { status: CheckStatus::Warn, ..ok(name, detail) }
 }
 
 fn fail(name: &'static str, exit: Exit, detail: impl ToString) -> Check {
-    Check { status: "fail", exit, ..ok(name, detail) }
+    Check { status: CheckStatus::Fail, exit, ..ok(name, detail) }
 }
 
 pub(super) fn doctor(folders: &Folders, output: Output) -> Done {
     let status = super::status::of_daemon(folders);
-    let limits = palisade_agentd::read_user_layer(folders)
-        .ok()
-        .and_then(|it| palisade_policy::Config::parse(&it.config?).ok());
-    let kernel = Kernel::probe_fully(limits.unwrap_or_default().kernel);
-    let confinement = Confinement::of(|it| kernel.gives(it));
-
-    let mut checks = kernel_checks(kernel, &confinement);
-    checks.push(shim_check());
-    match &status {
-        Ok(status) => checks.extend(daemon_checks(status)),
-        Err(error) => checks.push(fail("daemon", Exit::Internal, error)),
-    }
-    let installed: Installations = store::load(&folders.installations())?.unwrap_or_default();
-    for host in HOSTS.into_iter().filter(|it| is_present(*it, folders, &installed)) {
-        checks.extend(host_checks(host, folders, &installed));
-    }
-    if folders.ledger().exists() {
-        checks.push(match palisade_ledger::verify(&folders.ledger(), &Pins::default()) {
-            Ok(verified) => ok("ledger", format_args!("{} records verify", verified.records)),
-            Err(fault) => fail("ledger", Exit::Unverified, fault),
-        });
-    }
+    let (kernel, found, mut checks) = examine(folders, status.as_deref());
+    let (unrecorded, more) = audit(folders);
+    checks.extend(more);
+    let last_sync = status.iter().filter_map(|it| it.fleet.as_ref()?.error.as_ref());
+    checks.extend(last_sync.map(|it| warn("fleet", format_args!("the last sync failed: {it}"))));
 
     let exit =
         checks.iter().map(|it| it.exit).find(|it| *it != Exit::Success).unwrap_or(Exit::Success);
     let lines: Vec<String> = checks
         .iter()
-        .map(|it| format!("{:<4}  {:<7} {}", it.status, it.name, Printable(&it.detail)))
+        .map(|it| format!("{:<4}  {:<7} {}", it.status.name(), it.name, Printable(&it.detail)))
         .collect();
     let value = json!({
         "ok": exit == Exit::Success,
         "landlock_abi": kernel.landlock_abi,
         "broker": kernel.broker > Brokerage::None,
-        "protections": confinement.protections,
-        "missing": confinement.missing,
+        "protections": found.protections,
+        "missing": found.missing,
+        "hooks": found.hooks,
+        "unrecorded_sessions": unrecorded,
         "checks": checks,
     });
     output.result(&value, lines.join("\n"))?;
     Ok(exit as i32)
+}
+
+fn for_fleet(checks: Vec<Check>) -> Vec<palisade_model::Check> {
+    let each = |Check { name, status, detail, .. }| palisade_model::Check {
+        name: name.into(),
+        status,
+        detail: excerpt(&detail, 500),
+    };
+    checks.into_iter().map(each).collect()
+}
+
+pub(super) fn examine_for_fleet(folders: &Folders, status: &Status) -> Examination {
+    let (_, found, mut checks) = examine(folders, Ok(status));
+    // The daemon is in no project.
+    checks
+        .iter_mut()
+        .filter(|it| it.name == "policy" && it.status == CheckStatus::Ok)
+        .for_each(|it| it.detail = "enforced".into());
+    Examination { checks: for_fleet(checks), ..found }
+}
+
+pub(super) fn audit_for_fleet(folders: &Folders) -> Examination {
+    // A failure raises an alert, so it must not come of a write that was under way.
+    let (unrecorded_sessions, checks) = Some(audit(folders))
+        .filter(|(_, it)| it.iter().all(|it| it.exit == Exit::Success))
+        .unwrap_or_else(|| audit(folders));
+    Examination { unrecorded_sessions, checks: for_fleet(checks), ..Examination::default() }
+}
+
+fn examine(
+    folders: &Folders,
+    status: Result<&Status, &client::Error>,
+) -> (Kernel, Examination, Vec<Check>) {
+    let pack = status.ok().and_then(|it| it.fleet.as_ref()?.pack.as_ref());
+    let config = palisade_agentd::read_user_layer(folders)
+        .ok()
+        .and_then(|it| palisade_policy::Config::parse(&it.config?).ok());
+    let kernel = Kernel::probe_fully(config.filter(|_| pack.is_none()).unwrap_or_default().kernel);
+    let confinement = Confinement::of(|it| kernel.gives(it));
+    let mut checks = kernel_checks(kernel, &confinement);
+    let required = pack.iter().filter(|it| it.mode == Mode::Enforce).flat_map(|it| &it.require);
+    checks.extend(required.filter(|it| confinement.missing.contains(it)).map(|it| {
+        fail(
+            "fleet",
+            Exit::Missing,
+            format_args!(
+                "no command runs: the pack requires {}, which this kernel lacks",
+                it.describe().0
+            ),
+        )
+    }));
+    checks.push(shim_check());
+    match status {
+        Ok(status) => checks.extend(daemon_checks(folders, status)),
+        Err(error) => checks.push(fail("daemon", Exit::Internal, error)),
+    }
+    let installed: Installations = store::load(&folders.installations())
+        .unwrap_or_else(|error| {
+            checks.push(fail("hosts", Exit::Internal, error));
+            None
+        })
+        .unwrap_or_default();
+    let mut hooks = BTreeMap::new();
+    for host in HOSTS.into_iter().filter(|it| {
+        is_present(*it, folders, &installed) || installed.hosts.contains_key(it.name())
+    }) {
+        let found = host_checks(host, folders, &installed);
+        let state = match found.first().map(|it| it.status) {
+            _ if !installed.hosts.contains_key(host.name()) => Hooks::Missing,
+            Some(CheckStatus::Ok) => Hooks::On,
+            _ => Hooks::Off,
+        };
+        hooks.insert(host.name().into(), state);
+        checks.extend(found);
+    }
+    let Confinement { protections, missing } = confinement;
+    (
+        kernel,
+        Examination {
+            landlock_abi: kernel.landlock_abi,
+            protections,
+            missing,
+            hooks,
+            ..Examination::default()
+        },
+        checks,
+    )
+}
+
+/// The checks that read the ledger, and the sessions that are not in it.
+fn audit(folders: &Folders) -> (Vec<String>, Vec<Check>) {
+    if !folders.ledger().exists() {
+        return Default::default();
+    }
+    let mut checks = vec![match palisade_ledger::verify(&folders.ledger(), &Pins::default()) {
+        Ok(verified) => ok("ledger", format_args!("{} records verify", verified.records)),
+        Err(fault) => fail("ledger", Exit::Unverified, fault),
+    }];
+    let unrecorded = super::transcripts::unrecorded_sessions(folders);
+    checks.extend((!unrecorded.is_empty()).then(|| {
+        warn(
+            "hosts",
+            format_args!("sessions that used tools and left no records: {}", unrecorded.join(", ")),
+        )
+    }));
+    (unrecorded, checks)
+}
+
+pub(super) fn stopped(folders: &Folders) -> &'static str {
+    match palisade_agentd::is_stopped(folders) {
+        true => "stopped: every call is denied until `palisade resume`",
+        false => "stopped by the fleet's admin: every call is denied",
+    }
 }
 
 fn kernel_checks(kernel: Kernel, confinement: &Confinement) -> Vec<Check> {
@@ -129,7 +230,7 @@ fn shim_check() -> Check {
     }
 }
 
-fn daemon_checks(status: &Status) -> Vec<Check> {
+fn daemon_checks(folders: &Folders, status: &Status) -> Vec<Check> {
     let mut checks =
         vec![ok("daemon", format_args!("pid {}, version {}", status.pid, status.version))];
     checks.extend(status.policy_errors.iter().map(|it| fail("policy", Exit::Invalid, it)));
@@ -140,11 +241,16 @@ fn daemon_checks(status: &Status) -> Vec<Check> {
             ok("policy", "enforced; this folder cannot be a project, so an agent cannot write here")
         }
     }));
-    checks.extend(
-        status
-            .stopped
-            .then(|| warn("policy", "stopped: every call is denied until `palisade resume`")),
-    );
+    checks.extend(status.stopped.then(|| warn("policy", stopped(folders))));
+    if let Some(fleet) = &status.fleet {
+        checks.extend(
+            fleet
+                .pack
+                .iter()
+                .map(|it| ok("fleet", format_args!("pack {} version {}", it.name, it.version))),
+        );
+        checks.extend(fleet.orders.iter().chain(&fleet.warnings).map(|it| warn("fleet", it)));
+    }
     if status.untrusted_permits > 0 {
         let count = status.untrusted_permits;
         checks.push(warn(

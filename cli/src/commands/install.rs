@@ -73,7 +73,7 @@ impl Found {
     }
 }
 
-fn folder_of(host: &dyn Host, folders: &Folders, installed: &Installations) -> PathBuf {
+pub(super) fn folder_of(host: &dyn Host, folders: &Folders, installed: &Installations) -> PathBuf {
     // Codex names a hook's file by its folder's real path where the variable sets it.
     let moved = env::var_os(host.folder_variable()).filter(|it| !it.is_empty());
     let moved =

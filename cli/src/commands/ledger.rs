@@ -84,12 +84,18 @@ pub(super) fn prune(folders: &Folders, arguments: &Prune, output: Output) -> Don
         })?;
     }
     verify::open(&folders.ledger(), None, output)?;
-    let found = palisade_ledger::prunable(&folders.ledger(), cutoff)?;
+    let (found, held_back) = palisade_agentd::prunable(folders, cutoff)?;
+    if held_back {
+        output.warnings(&[
+            "records that the fleet server does not hold yet are kept; `palisade sync` ships them"
+                .into(),
+        ]);
+    }
     if let Some(prune) = found.filter(|_| !arguments.dry_run) {
         client::ask(folders, Request::Prune { before: prune.before })?;
     }
     let verb = if arguments.dry_run { "would be" } else { "were" };
-    let text = found.map_or("No whole segment is that old, so nothing is pruned.".into(), |it| {
+    let text = found.map_or("No whole segment can go, so nothing is pruned.".into(), |it| {
         format!("Records {} to {} {verb} pruned.", it.from, it.before - 1)
     });
     output.result(&json!({ "pruned": found, "dry_run": arguments.dry_run }), text)?;

@@ -5,14 +5,18 @@ mod control;
 mod daemon;
 mod demo;
 mod doctor;
+mod enroll;
 mod init;
 mod install;
 mod ledger;
 mod log;
+mod orders;
+mod pack;
 mod policy;
 mod report;
 mod run;
 mod status;
+mod transcripts;
 mod undo;
 mod verify;
 mod why;
@@ -43,6 +47,8 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
             | Command::Approve(_)
             | Command::Undo(_)
             | Command::Init
+            | Command::Enroll(_)
+            | Command::Sync
             | Command::Pause { .. }
             | Command::Stop
             | Command::Resume
@@ -106,6 +112,9 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
         Command::Ledger(Ledger::Prune(arguments)) => ledger::prune(&folders()?, &arguments, output),
         Command::Keys(Keys::Rotate) => ledger::rotate_key(&folders()?, output),
         Command::Keys(Keys::Show) => ledger::show_key(&folders()?, output),
+        Command::Pack(command) => with_deep_stack(|| pack::pack(&command, output)),
+        Command::Enroll(arguments) => enroll::enroll(&folders()?, arguments, output),
+        Command::Sync => enroll::sync(&folders()?, output),
         Command::Daemon(command) => daemon::daemon(&folders()?, &command, output),
         Command::Version => {
             let version = env!("CARGO_PKG_VERSION");
@@ -139,7 +148,7 @@ fn with_deep_stack<T: Send>(
 ) -> Result<T, Failure> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new()
-            .stack_size(palisade_agentd::STACK_BYTES)
+            .stack_size(palisade_policy::STACK_BYTES)
             .spawn_scoped(scope, work)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

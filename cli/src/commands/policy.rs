@@ -31,6 +31,7 @@ pub(super) fn trust(folders: &Folders, output: Output) -> Done {
     with_deep_stack(|| {
         let root = project(folders)?.root.ok_or_else(no_project)?;
         let layer = project_layer(&root).map_err(Failure::invalid)?;
+        super::status::check_permits_count(folders)?;
         let mut trust: Trust = store::load(&folders.trust())?.unwrap_or_default();
         trust.projects.insert(root.clone(), layer.digest.clone());
         // The daemon records what differs between these two looks.

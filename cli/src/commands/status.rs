@@ -6,12 +6,12 @@ use palisade_agentd::{approvals, grants};
 use palisade_evidence::Evidence;
 use palisade_ledger::Pins;
 use palisade_model::wire::{Reply, Request, Status};
-use palisade_model::{Folders, Mode, Printable, Record, excerpt};
+use palisade_model::{Folders, Mode, PackStatus, Printable, Record, excerpt};
 use palisade_shim::client;
 use serde_json::json;
 
 use super::{allow, doctor, install};
-use crate::failure::{Done, Failure, SUCCESS};
+use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
 /// Lines for each list, so that all fits one screen.
@@ -23,6 +23,21 @@ pub(super) fn of_daemon(folders: &Folders) -> Result<Box<Status>, client::Error>
     match client::ask(folders, Request::Status { cwd: super::cwd().ok() })? {
         Reply::Status(status) => Ok(status),
         _ => Err(client::Error::Unexpected),
+    }
+}
+
+pub(super) fn pack(folders: &Folders) -> Result<Option<PackStatus>, Failure> {
+    Ok(of_daemon(folders)?.fleet.and_then(|it| it.pack))
+}
+
+pub(super) fn check_permits_count(folders: &Folders) -> Result<(), Failure> {
+    match pack(folders)? {
+        Some(pack) if !pack.user_permits => Err(Failure::new(
+            Exit::Unsafe,
+            "the fleet's pack ignores users' permits, so this would allow nothing",
+        )
+        .hint("its admin can add a permit, or sign an exception for this device")),
+        _ => Ok(()),
     }
 }
 
@@ -69,7 +84,7 @@ pub(super) fn status(folders: &Folders, output: Output) -> Done {
     let verified = Evidence::open(&folders.ledger(), &Pins::default(), |_, _| {});
 
     let mode = match &status.paused_until {
-        _ if status.stopped => "stopped: every call is denied until `palisade resume`".into(),
+        _ if status.stopped => doctor::stopped(folders).into(),
         Some(until) => format!("monitor: paused until {until}"),
         None => status.mode.to_string(),
     };
@@ -113,13 +128,24 @@ pub(super) fn status(folders: &Folders, output: Output) -> Done {
         ("Ledger", ledger),
     ];
     let mut lines = Vec::new();
-    for (mut title, items) in sections {
+    let fleet = status.fleet.as_ref().map(|it| {
+        let error = it.error.iter().map(|it| format!("the last sync failed: {it}"));
+        (
+            "Fleet",
+            super::enroll::lines(it)
+                .into_iter()
+                .chain(it.warnings.iter().cloned())
+                .chain(error)
+                .collect(),
+        )
+    });
+    for (mut title, items) in sections.into_iter().chain(fleet) {
         for item in if items.is_empty() { vec!["none".into()] } else { items } {
             lines.push(format!("{:<9} {}", std::mem::take(&mut title), Printable(&item)));
         }
     }
     let value = json!({
-        "hosts": hosts, "mode": status.mode, "paused_until": status.paused_until, "stopped": status.stopped,
+        "hosts": hosts, "fleet": status.fleet, "mode": status.mode, "paused_until": status.paused_until, "stopped": status.stopped,
         "project": status.project, "policy": status.policy,
         "layers": Vec::from_iter(status.layers.iter().map(|(layer, rules)| json!({ "layer": layer, "rules": rules }))),
         "policy_errors": status.policy_errors, "grants": granted, "presets": presets, "refusals": refusals,

@@ -5,7 +5,7 @@ use std::path::Path;
 use palisade_evidence::{Error, Evidence, Form};
 use palisade_ledger::Pins;
 use palisade_model::{InertJson, Printable};
-use palisade_seal::Verifier;
+use palisade_seal::{Verifier, Witness};
 use serde_json::{Value, json};
 
 use crate::arguments::Verify;
@@ -16,13 +16,13 @@ const CHECKPOINT_BYTES: u64 = 1 << 16;
 
 /// The evidence at `path`, verified.
 pub(super) fn open(path: &Path, key: Option<&str>, output: Output) -> Result<Evidence, Failure> {
-    Ok(check(path, key, None, output)??)
+    Ok(check(path, key, Pins::default(), output)??)
 }
 
 fn check(
     path: &Path,
     key: Option<&str>,
-    since: Option<&str>,
+    pins: Pins<'_>,
     output: Output,
 ) -> Result<Result<Evidence, Error>, Failure> {
     if path.try_exists().is_ok_and(|it| !it) {
@@ -32,12 +32,18 @@ fn check(
     }
     let key = key.map(str::parse::<Verifier>).transpose();
     let key = key.map_err(|error| Failure::invalid(format!("--key: {error}")))?;
-    Ok(Evidence::open(path, &Pins { key: key.as_ref(), since }, output.progress("Verifying")))
+    Ok(Evidence::open(path, &Pins { key: key.as_ref(), ..pins }, output.progress("Verifying")))
 }
 
 pub(super) fn verify(path: &Path, arguments: &Verify, output: Output) -> Done {
     let since = arguments.since.as_deref().map(read_checkpoint).transpose()?;
-    match check(path, arguments.source.key.as_deref(), since.as_deref(), output)? {
+    let witness = arguments.witness.as_deref().map(str::parse::<Witness>).transpose();
+    let witness = witness.map_err(|error| {
+        Failure::invalid(format!("--witness: {error}"))
+            .hint("`palisade-fleet info` prints a server's witness key")
+    })?;
+    let pins = Pins { key: None, since: since.as_deref(), witness: witness.as_ref() };
+    match check(path, arguments.source.key.as_deref(), pins, output)? {
         Ok(evidence) => output.result(&as_json(&evidence)?, as_lines(&evidence).join("\n"))?,
         Err(Error::Unverified(fault)) => {
             let failed = if fault.uncheckable { "" } else { "the evidence does not verify: " };
@@ -85,6 +91,15 @@ pub(super) fn as_lines(evidence: &Evidence) -> Vec<String> {
         verified.handovers.first().map(|it| format!("The key was handed down from {}", it.key)),
         verified.pruned.checked_sub(1).map(|it| format!("Records 0 to {it} were pruned.")),
         verified.since.map(|it| format!("The first {it} are those of the earlier checkpoint.")),
+        verified.witnessed.map(|it| {
+            format!(
+                "Witnessed through record {} ({} records) at {:.0}.",
+                it.through, it.size, it.time
+            )
+        }),
+        verified.witnessed.filter(|it| it.size < verified.size).map(|it| {
+            format!("The {} after that rest on the device's word alone.", verified.size - it.size)
+        }),
         Some(match &evidence.form {
             Form::Proof(record) => InertJson(record).to_string(),
             _ => format!("Calls let through: {}.", evidence.coverage),

@@ -24,7 +24,7 @@ const MANIFEST_BYTES: u64 = 4 << 20;
 /// Two layers at their limit, escaped for JSON.
 const POLICY_BYTES: u64 = 64 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub selection: Selection,
     #[serde(flatten)]

@@ -85,23 +85,21 @@ impl Evidence {
         }
     }
 
-    /// A signed record that this release cannot read is shown as unknown, never left out.
     pub fn each_record(
         &self,
         mut visit: impl FnMut(Record) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.each_line(|line| {
-            let unknown = || {
-                let Head { seq, time, .. } = Head::of(line)?;
-                Some(Record {
-                    seq,
-                    time: String::from_utf8_lossy(time).into(),
-                    entry: Entry::Unknown,
-                })
-            };
-            serde_json::from_slice(line).ok().or_else(unknown).map_or(Ok(()), &mut visit)
-        })
+        self.each_line(|line| read_record(line).map_or(Ok(()), &mut visit))
     }
+}
+
+/// A signed record that this release cannot read is shown as unknown, never left out.
+pub fn read_record(line: &[u8]) -> Option<Record> {
+    let unknown = || {
+        let Head { seq, time, .. } = Head::of(line)?;
+        Some(Record { seq, time: String::from_utf8_lossy(time).into(), entry: Entry::Unknown })
+    };
+    serde_json::from_slice(line).ok().or_else(unknown)
 }
 
 fn open_proof(file: impl Read, pins: &Pins<'_>) -> Result<(Verified, String), Fault> {

@@ -26,7 +26,7 @@ type Shape = (Named, Named, Value);
 pub fn write_ocsf(evidence: &Evidence, mut out: impl Write) -> Result<(), Error> {
     let device = evidence.verified.key.split('+').next().unwrap_or_default();
     evidence.each_record(|record| {
-        let mut event = event(device, &record);
+        let mut event = ocsf_event(device, &record);
         if let Some(covered) = evidence.coverage.of(record.seq) {
             event["unmapped"]["coverage"] = json!(covered);
         }
@@ -36,7 +36,8 @@ pub fn write_ocsf(evidence: &Evidence, mut out: impl Write) -> Result<(), Error>
     Ok(out.flush()?)
 }
 
-fn event(device: &str, record: &Record) -> Value {
+/// `device` is the name of the ledger's key.
+pub fn ocsf_event(device: &str, record: &Record) -> Value {
     let Record { seq, time, entry } = record;
     let call = format!("{device}/{}", entry.decision().unwrap_or(*seq));
     let ((class, class_name), (activity, activity_name), mut event) = shape(entry, &call, device);

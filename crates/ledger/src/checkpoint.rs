@@ -34,6 +34,31 @@ impl Checkpoint {
         body.and_then(|it| Self::parse(it.strip_prefix('\n')?)).ok_or(NoteError::Form)
     }
 
+    /// Checks a consistency proof, as RFC 9162 does in section 2.1.4.2.
+    pub(crate) fn extends(self, old: Self, proof: &[Hash]) -> bool {
+        if old.size == 0 || old.size >= self.size {
+            return proof.is_empty() && (old == self || old.size == 0 && self.size > 0);
+        }
+        let mut hashes = old.size.is_power_of_two().then_some(&old.root).into_iter().chain(proof);
+        let Some(seed) = hashes.next() else { return false };
+        let shift = (old.size - 1).trailing_ones();
+        let (mut index, mut last) = ((old.size - 1) >> shift, (self.size - 1) >> shift);
+        let (mut before, mut after) = (*seed, *seed);
+        for hash in hashes {
+            if last == 0 {
+                return false;
+            } else if index & 1 == 1 || index == last {
+                (before, after) = (tree::node(hash, &before), tree::node(hash, &after));
+                let shift = if index == 0 { 0 } else { index.trailing_zeros() };
+                (index, last) = (index >> shift, last >> shift);
+            } else {
+                after = tree::node(&after, hash);
+            }
+            (index, last) = (index >> 1, last >> 1);
+        }
+        last == 0 && before == old.root && after == self.root
+    }
+
     fn parse(after_origin: &str) -> Option<Self> {
         let mut lines = after_origin.split('\n');
         let size = lines.next()?.parse().ok().filter(|it| *it < tree::MOST_LEAVES)?;
@@ -43,7 +68,11 @@ impl Checkpoint {
 
 /// How many records the checkpoint in `folder` says that it covers. Nothing is verified.
 pub fn checkpointed(folder: &Path) -> Option<u64> {
-    Some(Checkpoint::parse(read(folder).ok()?.split_once('\n')?.1)?.size)
+    claimed_size(&read(folder).ok()?)
+}
+
+pub fn claimed_size(note: &str) -> Option<u64> {
+    Some(Checkpoint::parse(note.split_once('\n')?.1)?.size)
 }
 
 /// Checkpoints and proofs travel by mail and clipboard, which change line ends and margins.
@@ -52,6 +81,10 @@ pub fn tidy_note(text: &str) -> String {
 }
 
 pub(crate) fn read(folder: &Path) -> io::Result<String> {
-    let file: File = crate::segment::open_regular(&folder.join(CHECKPOINT_FILE))?;
+    read_small(&folder.join(CHECKPOINT_FILE))
+}
+
+pub(crate) fn read_small(path: &Path) -> io::Result<String> {
+    let file: File = crate::segment::open_regular(path)?;
     io::read_to_string(file.take(MOST_BYTES))
 }

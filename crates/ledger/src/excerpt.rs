@@ -8,10 +8,10 @@ use crate::checkpoint::Checkpoint;
 use crate::keys::Keys;
 use crate::segment::Opening;
 use crate::tree::{self, Tree};
-use crate::{Fault, Head, Pins, Verified};
+use crate::{Fault, Head, Pins, Verified, Witnessed};
 
 /// What places some records in a ledger.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Excerpt {
     pub key: String,
     pub handovers: Vec<Handover>,
@@ -59,6 +59,7 @@ pub struct ExcerptCheck<G> {
     head: Checkpoint,
     since: Option<Checkpoint>,
     since_is_met: bool,
+    witnessed: Option<Witnessed>,
     tree: Tree,
     records: u64,
 }
@@ -72,7 +73,17 @@ impl<G: Iterator<Item = String>> ExcerptCheck<G> {
             .map_err(|why| fault(format!("its checkpoint: {why}")))?;
         let since = pins.earlier(&keys)?;
         let since_is_met = since.is_none_or(|it| it.size == 0);
-        Ok(Self { gaps, keys, head, since, since_is_met, tree: Tree::default(), records: 0 })
+        let witnessed = pins.witnessed(&keys, &excerpt.checkpoint)?;
+        Ok(Self {
+            gaps,
+            keys,
+            witnessed,
+            head,
+            since,
+            since_is_met,
+            tree: Tree::default(),
+            records: 0,
+        })
     }
 
     pub fn push<'l>(&mut self, line: &'l [u8]) -> Result<Head<'l>, String> {
@@ -110,6 +121,10 @@ impl<G: Iterator<Item = String>> ExcerptCheck<G> {
             return Err(Fault::uncheckable(since.size, "the bundle does not hold that point"));
         }
         let since = self.since.map(|it| it.size);
-        Ok(Verified { since, ..Verified::new(self.records, self.head, &self.keys, pins) })
+        Ok(Verified {
+            since,
+            witnessed: self.witnessed,
+            ..Verified::new(self.records, self.head, &self.keys, pins)
+        })
     }
 }

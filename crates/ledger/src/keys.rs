@@ -13,8 +13,8 @@ fn message(next: &Verifier, size: u64, root: &str) -> String {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Keys {
-    pub(crate) current: Verifier,
+pub struct Keys {
+    pub current: Verifier,
     /// Oldest first.
     retired: Vec<(Verifier, Handover)>,
 }
@@ -25,7 +25,7 @@ impl Keys {
     }
 
     /// Checks every link of the chain that ends in `key`.
-    pub(crate) fn open(key: &str, handovers: &[Handover]) -> Result<Self, String> {
+    pub fn open(key: &str, handovers: &[Handover]) -> Result<Self, String> {
         let parse = |it: &str| it.parse::<Verifier>().map_err(|why| format!("a key is bad: {why}"));
         let mut keys = Self::first(parse(key)?);
         for handover in handovers.iter().rev() {
@@ -53,7 +53,12 @@ impl Keys {
         self
     }
 
-    pub(crate) fn handovers(&self) -> Vec<Handover> {
+    /// Oldest first.
+    pub fn all(&self) -> impl Iterator<Item = &Verifier> {
+        self.retired.iter().map(|(key, _)| key).chain([&self.current])
+    }
+
+    pub fn handovers(&self) -> Vec<Handover> {
         self.retired.iter().map(|(_, it)| it.clone()).collect()
     }
 
@@ -68,10 +73,8 @@ impl Keys {
     }
 
     pub(crate) fn check_pin(&self, pinned: Option<&Verifier>) -> Result<(), String> {
-        let is_ours =
-            |it: &Verifier| *it == self.current || self.retired.iter().any(|(key, _)| key == it);
         match pinned {
-            Some(pinned) if !is_ours(pinned) => {
+            Some(pinned) if !self.all().any(|it| it == pinned) => {
                 Err(format!("it is signed by the key {}, not by {pinned}", self.current))
             }
             _ => Ok(()),

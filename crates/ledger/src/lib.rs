@@ -2,11 +2,14 @@
 //!
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
+mod batch;
 mod checkpoint;
+mod custody;
 mod excerpt;
 mod fault;
 mod keys;
 mod line;
+mod mirror;
 mod proof;
 mod prune;
 mod read;
@@ -20,16 +23,20 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use checkpoint::{CHECKPOINT_FILE, checkpointed, tidy_note};
+pub use batch::{Batch, Tip};
+pub use checkpoint::{CHECKPOINT_FILE, checkpointed, claimed_size, tidy_note};
+pub use custody::{CUSTODY_FILE, Custody};
 pub use excerpt::{Excerpt, ExcerptCheck, Excerpter};
 pub use fault::Fault;
+pub use keys::Keys;
 pub use line::Head;
+pub use mirror::{Break, Extended, Mirror, Unproved};
 pub use proof::{PROOF_BYTES, prove, verify_proof};
 pub use prune::{Cutoff, prunable};
 pub use read::{Follower, newest_first, replay, stored_bytes};
-pub use segment::next_line;
+pub use segment::{name as segment_name, next_line, whole_lines};
 pub use system::{Real, System};
-pub use verify::{Pins, Verified, verify, verify_each};
+pub use verify::{Pins, Verified, Witnessed, verify, verify_each};
 pub use writer::Writer;
 
 /// The version in the first record of each segment.

@@ -133,7 +133,9 @@ pub fn verify_proof(proof: &str, pins: &Pins<'_>) -> Result<(Verified, String), 
         Some(it) if it != head => Err(Fault::new(None, "the earlier checkpoint has another root")),
         _ => {
             let since = since.map(|it| it.size);
-            Ok((Verified { since, ..Verified::new(1, head, &keys, pins) }, record))
+            let witnessed =
+                pins.witnessed(&keys, proof.split_once("\n\n").unwrap_or_default().1)?;
+            Ok((Verified { since, witnessed, ..Verified::new(1, head, &keys, pins) }, record))
         }
     }
 }

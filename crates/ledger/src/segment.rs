@@ -10,7 +10,7 @@ use crate::keys::Keys;
 use crate::tree::Tree;
 use crate::{FORMAT, System};
 
-pub(crate) fn name(first_seq: u64) -> String {
+pub fn name(first_seq: u64) -> String {
     format!("{first_seq:016}.jsonl")
 }
 
@@ -50,7 +50,7 @@ pub fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bo
     Ok(reader.take(limits::RECORD_BYTES as u64).read_until(b'\n', line)? > 0)
 }
 
-pub(crate) fn whole_lines(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+pub fn whole_lines(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     bytes.split_inclusive(|it| *it == b'\n').filter_map(|it| it.strip_suffix(b"\n"))
 }
 

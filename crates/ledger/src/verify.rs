@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use palisade_model::{Entry, Handover, Record};
-use palisade_seal::Verifier;
+use palisade_seal::note::NoteError;
+use palisade_seal::{Verifier, Witness};
 use serde::Serialize;
 
 use crate::checkpoint::{self, Checkpoint};
@@ -17,7 +18,7 @@ use crate::keys::Keys;
 use crate::line::{Claim, Head};
 use crate::segment::{self, Opening};
 use crate::tree::{self, Tree};
-use crate::{CHECKPOINT_FILE, Fault};
+use crate::{CHECKPOINT_FILE, Custody, Fault};
 
 /// Signatures held back at a time. If the last is good, so is everything before it.
 const WINDOW: usize = 1024;
@@ -29,9 +30,32 @@ pub struct Pins<'a> {
     pub key: Option<&'a Verifier>,
     /// An earlier checkpoint, which the ledger must extend.
     pub since: Option<&'a str>,
+    /// A witness that must have cosigned the ledger's checkpoint, or the earlier one.
+    pub witness: Option<&'a Witness>,
 }
 
 impl Pins<'_> {
+    /// `own` is the evidence's checkpoint. The caller shows that the records match both.
+    pub(crate) fn witnessed(&self, keys: &Keys, own: &str) -> Result<Option<Witnessed>, Fault> {
+        let Some(witness) = self.witness else { return Ok(None) };
+        let mut found = Vec::new();
+        for note in [Some(own), self.since].into_iter().flatten() {
+            match (witness.open(note), keys.checkpoint(note)) {
+                (Ok((_, time)), Ok(it)) if it.size > 0 => {
+                    found.push(Witnessed { size: it.size, through: it.size - 1, time })
+                }
+                (Err(NoteError::Signature), _) => {
+                    return Err(Fault::new(None, "the witness's cosignature was changed or forged"));
+                }
+                _ => {}
+            }
+        }
+        let latest = found.into_iter().max_by_key(|it| it.size);
+        latest.map(Some).ok_or_else(|| {
+            Fault::new(None, format!("its checkpoint is not cosigned by the witness {witness}"))
+        })
+    }
+
     pub(crate) fn earlier(&self, keys: &Keys) -> Result<Option<Checkpoint>, Fault> {
         let since = self.since.map(|note| keys.checkpoint(note)).transpose();
         since.map_err(|why| Fault::new(None, format!("the earlier checkpoint: {why}")))
@@ -56,6 +80,17 @@ pub struct Verified {
     pub checkpoint: u64,
     /// How many records the earlier checkpoint covers.
     pub since: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub witnessed: Option<Witnessed>,
+}
+
+/// What a witness had seen, and by when.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Witnessed {
+    pub size: u64,
+    /// The `seq` of the last record.
+    pub through: u64,
+    pub time: jiff::Timestamp,
 }
 
 impl Verified {
@@ -71,6 +106,7 @@ impl Verified {
             pinned: pins.key.is_some(),
             checkpoint: head.size,
             since: None,
+            witnessed: None,
         }
     }
 }
@@ -153,7 +189,12 @@ impl<'a> Scan<'a> {
         // A bad signature is the earlier, and so the better, explanation of any other fault.
         scan.check_signatures()?;
         read?;
-        scan.finish(pins)
+        if scan.first > scan.pruned && Custody::excuses(folder, &scan.keys, scan.first) {
+            scan.pruned = scan.first;
+        }
+        let witnessed = pins.witnessed(&scan.keys, &note);
+        let verified = scan.finish(pins)?;
+        Ok(Verified { witnessed: witnessed?, ..verified })
     }
 
     fn begin(segments: &'a [PathBuf], note: &str, pins: &Pins<'_>) -> Result<Self, Fault> {

@@ -10,7 +10,7 @@ use palisade_seal::Signer;
 use crate::checkpoint::Checkpoint;
 use crate::keys::Keys;
 use crate::tree::Tree;
-use crate::{CHECKPOINT_FILE, Error, FORMAT, Real, System, at, line, recover, segment};
+use crate::{CHECKPOINT_FILE, Error, FORMAT, Real, System, Tip, at, line, recover, segment};
 
 /// Small enough that replaying a segment, to open the ledger or prove a record, goes unnoticed.
 const SEGMENT_BYTES: u64 = 1 << 20;
@@ -89,6 +89,14 @@ impl Writer {
 
     pub fn size(&self) -> u64 {
         self.tree.size()
+    }
+
+    pub fn tip(&self) -> Tip {
+        Tip {
+            signer: self.signer.clone(),
+            keys: self.keys.clone(),
+            head: Checkpoint::of(&self.tree),
+        }
     }
 
     pub fn signer(&self) -> &Signer {

@@ -73,6 +73,11 @@ impl Folders {
         self.state.join("undo")
     }
 
+    /// The enrolment, and the packs and orders that the server has given.
+    pub fn enrollment(&self) -> PathBuf {
+        self.state.join("fleet.json")
+    }
+
     pub fn pause(&self) -> PathBuf {
         self.state.join("paused.json")
     }

@@ -3,6 +3,7 @@
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
 mod call;
+mod fleet;
 mod folders;
 pub mod limits;
 mod privacy;
@@ -14,6 +15,7 @@ mod verdict;
 pub mod wire;
 
 pub use call::{Action, Call};
+pub use fleet::{Check, CheckStatus, Examination, FleetStatus, Hooks, PackStatus, Server, Synced};
 pub use folders::Folders;
 pub use privacy::Privacy;
 pub use protection::{Confinement, Protection};

@@ -47,6 +47,8 @@ pub enum Layer {
     /// Palisade's protection of itself. Binds in every mode, and nothing lifts it.
     Guard,
     Builtin,
+    /// From a pack, or an exception to one.
+    Fleet,
     User,
     Project,
     /// No rule at all: nothing permits the call.
@@ -61,6 +63,9 @@ pub struct Rule {
     /// `FILE:LINE`, or empty for a rule that is not written in Cedar.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub source: String,
+    /// A pack keeps the user from lifting it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fixed: bool,
 }
 
 impl Rule {
@@ -74,6 +79,7 @@ impl Rule {
             reason: reason.to_string(),
             layer: Layer::Guard,
             source: String::new(),
+            fixed: false,
         }
     }
 }
@@ -163,7 +169,8 @@ pub struct Finding {
 impl Finding {
     /// The `palisade allow` line that would let this through, if there is one.
     pub fn allow_line(&self) -> Option<String> {
-        let liftable = |rule: &Rule| matches!(rule.layer, Layer::Builtin | Layer::Default);
+        let liftable =
+            |rule: &Rule| !rule.fixed && matches!(rule.layer, Layer::Builtin | Layer::Default);
         let (kind, target) = match self.other_repository() {
             Some(root) => ("project", shell_word(root)),
             None => (self.access.grant_word()?, shell_word(&self.target)),
@@ -198,6 +205,11 @@ impl Finding {
         }
         if let Some(guard) = from(Layer::Guard) {
             return (!guard.source.is_empty()).then(|| "no policy can allow this".into());
+        }
+        if self.rules.iter().any(|it| it.fixed || it.layer == Layer::Fleet) {
+            return Some(
+                "the fleet's pack decides this; the user can ask its admin for an exception".into(),
+            );
         }
         if let Some(rule) = from(Layer::User).or(from(Layer::Project)) {
             return Some(format!("the user can change the rule at {}", rule.source));

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Access, Applied, Call, Control, Finding, Folders, Layer, Mode, Outcome, Rule, Undo, Verdict,
+    Access, Applied, Call, Control, Finding, FleetStatus, Folders, Layer, Mode, Outcome, Rule,
+    Server, Synced, Undo, Verdict,
 };
 
 pub const VERSION: u32 = 1;
@@ -117,7 +118,19 @@ pub enum Request {
         before: u64,
     },
     RotateKey,
+    /// Have the shipper do this now.
+    Errand(Errand),
+    /// After [`Synced::Underway`], go on waiting for the errand with this number.
+    Await(u64),
     Stop,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    Enroll { server: Server, invitation: String },
+    Leave,
+    Sync,
 }
 
 /// The command on whose behalf a supervisor speaks.
@@ -177,6 +190,8 @@ pub enum Reply {
     /// Something to tell the model.
     Remark(String),
     Status(Box<Status>),
+    /// An errand's number, and where it stands.
+    Errand(u64, Synced),
     Done,
     /// The daemon is making way for a newer one: start that, and ask again.
     Replaced,
@@ -215,4 +230,6 @@ pub struct Status {
     pub outdated_by: Option<String>,
     /// A project's permits that do not count yet.
     pub untrusted_permits: usize,
+    /// `None` on a device with no server and no pack.
+    pub fleet: Option<FleetStatus>,
 }

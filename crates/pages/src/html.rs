@@ -1,14 +1,23 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use palisade_model::Printable;
 
-use crate::{Bar, Block, Inline, Page, Tone};
+use crate::{Bar, Block, Frame, Inline, Page, Tone};
 
 const STYLE: &str = include_str!("page.css");
+const SITE_STYLE: &str = include_str!("site.css");
 /// The page runs nothing and loads nothing, even if some text did slip out of its escaping.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 impl Page {
     pub fn html(&self) -> String {
+        self.render(None)
+    }
+
+    pub fn html_in(&self, frame: &Frame) -> String {
+        self.render(Some(frame))
+    }
+
+    fn render(&self, frame: Option<&Frame>) -> String {
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -17,9 +26,11 @@ impl Page {
                     meta http-equiv="Content-Security-Policy" content=(POLICY);
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     title { (Printable(&self.title)) }
-                    style { (PreEscaped(STYLE)) }
+                    @if let Some(seconds) = frame.and_then(|it| it.refresh) { meta http-equiv="refresh" content=(seconds); }
+                    style { (PreEscaped(STYLE)) @if frame.is_some() { (PreEscaped(SITE_STYLE)) } }
                 }
                 body {
+                    @if let Some(frame) = frame { (bar(frame)) }
                     main {
                         h1 { (Printable(&self.title)) }
                         @for it in &self.blocks { (block(it)) "\n" }
@@ -28,6 +39,18 @@ impl Page {
             }
         };
         page.into_string() + "\n"
+    }
+}
+
+fn bar(frame: &Frame) -> Markup {
+    html! {
+        nav {
+            strong { (frame.site) }
+            @for (address, name) in frame.sections {
+                a href=(address) aria-current=[(*address == frame.here).then_some("page")] { (name) }
+            }
+            @if let Some(form) = &frame.form { (form.markup()) }
+        }
     }
 }
 
@@ -43,6 +66,9 @@ fn block(block: &Block) -> Markup {
                 }
             },
             Block::Chart(bars) => (chart(bars)),
+            Block::Facts(facts) => dl { @for (name, value) in facts { dt { (name) } dd { (inlines(value)) } } },
+            Block::Listing(text) => pre { @for line in text.lines() { (Printable(line)) "\n" } },
+            Block::Form(form) => (form.markup()),
         }
     }
 }
@@ -85,6 +111,9 @@ fn inlines(parts: &[Inline]) -> Markup {
                 Inline::Badge(tone, text) => span class=(class(tone)) { (Printable(text)) },
                 Inline::Anchor(seq) => span.anchor id={ "record-" (seq) } { (seq) },
                 Inline::Link(seq) => a href={ "#record-" (seq) } { (seq) },
+                Inline::Href(address, text) => a href=(address) { (Printable(text)) },
+                Inline::Meter(done, all) => { progress value=(done) max=(all.max(&1)) {} " " (done) " of " (all) },
+                Inline::Form(form) => (form.markup()),
             }
         }
     }

@@ -4,8 +4,24 @@
 //!
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
+mod form;
 mod html;
 mod markdown;
+
+pub use form::{Field, Form};
+
+/// What surrounds the pages of one site.
+pub struct Frame {
+    pub site: &'static str,
+    /// Each section's address and name.
+    pub sections: &'static [(&'static str, &'static str)],
+    /// The address of the section that the page is in.
+    pub here: &'static str,
+    /// For the end of the bar, such as signing out.
+    pub form: Option<Form>,
+    /// Has the browser load the page again after so many seconds.
+    pub refresh: Option<u32>,
+}
 
 pub struct Page {
     pub title: String,
@@ -21,6 +37,11 @@ pub enum Block {
     },
     /// Amounts side by side, in order.
     Chart(Vec<Bar>),
+    /// Names and their values.
+    Facts(Vec<(&'static str, Cell)>),
+    /// Text whose lines and spaces matter.
+    Listing(String),
+    Form(Form),
 }
 
 pub type Cell = Vec<Inline>;
@@ -34,6 +55,11 @@ pub enum Inline {
     Anchor(u64),
     /// A record's number, leading to its anchor.
     Link(u64),
+    /// The address of another page of the site, and what leads there.
+    Href(String, String),
+    /// So many, out of so many.
+    Meter(u64, u64),
+    Form(Form),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

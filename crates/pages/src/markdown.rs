@@ -21,7 +21,12 @@ fn escape(text: &str) -> String {
 
 fn inlines(parts: &[Inline]) -> String {
     let each = parts.iter().map(|part| match part {
-        Inline::Text(text) | Inline::Code(text) | Inline::Badge(_, text) => escape(text),
+        Inline::Text(text)
+        | Inline::Code(text)
+        | Inline::Badge(_, text)
+        | Inline::Href(_, text) => escape(text),
+        Inline::Meter(done, all) => format!("{done} of {all}"),
+        Inline::Form(_) => String::new(),
         Inline::Number(number) | Inline::Anchor(number) | Inline::Link(number) => {
             number.to_string()
         }
@@ -45,6 +50,17 @@ impl Page {
                     text += &row(head.iter().map(|_| "---".into()));
                     text.extend(rows.iter().map(|it| row(it.iter().map(|cell| inlines(cell)))));
                 }
+                Block::Facts(facts) => {
+                    text.push('\n');
+                    text.extend(
+                        facts.iter().map(|(name, value)| format!("- {name}: {}\n", inlines(value))),
+                    );
+                }
+                Block::Listing(listing) => {
+                    text.push('\n');
+                    text.extend(listing.lines().map(|it| format!("    {}\n", Printable(it))));
+                }
+                Block::Form(_) => {}
                 Block::Chart(bars) => {
                     let shown = bars.iter().filter(|it| it.total > 0);
                     text.push('\n');

@@ -53,11 +53,8 @@ impl Config {
             .collect()
     }
 
-    pub fn parse(Source { name, text }: &Source) -> Result<Self, Problem> {
-        let config: Self = toml_edit::de::from_str(text).map_err(|error| {
-            let message = format!("{}{}", error.message(), nearest_expected(error.message()));
-            Problem::at(name, text, error.span().map_or(0, |it| it.start), message)
-        })?;
+    pub fn parse(source: &Source) -> Result<Self, Problem> {
+        let (config, name): (Self, _) = (source.toml()?, &source.name);
         match config.version {
             None | Some(1) => Ok(config),
             Some(other) => Err(Problem::new(
@@ -65,6 +62,16 @@ impl Config {
                 format!("version {other} is not one that this Palisade reads"),
             )),
         }
+    }
+}
+
+impl Source {
+    /// A mistake is given its line, and a misspelt key a suggestion.
+    pub fn toml<T: de::DeserializeOwned>(&self) -> Result<T, Problem> {
+        toml_edit::de::from_str(&self.text).map_err(|error| {
+            let message = format!("{}{}", error.message(), nearest_expected(error.message()));
+            Problem::at(&self.name, &self.text, error.span().map_or(0, |it| it.start), message)
+        })
     }
 }
 

@@ -23,6 +23,17 @@ pub struct Principal {
     pub program: String,
 }
 
+impl Principal {
+    pub(crate) fn anyone() -> Self {
+        Self {
+            host: "cli".into(),
+            user: String::new(),
+            project: String::new(),
+            program: String::new(),
+        }
+    }
+}
+
 pub(crate) enum Resource<'a> {
     /// A file or variable, known by the literals that it falls under and the one that it is.
     Cell {

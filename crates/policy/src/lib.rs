@@ -9,6 +9,7 @@ mod decide;
 mod derive;
 mod document;
 mod entities;
+mod fleet;
 mod grant;
 mod literal;
 mod locate;
@@ -17,16 +18,22 @@ mod policy;
 mod presets;
 mod problem;
 mod project;
+mod replay;
 mod rules;
 mod tabulate;
 
 pub use config::{Config, duration};
 pub use decide::{Decided, Gate};
 pub use entities::Principal;
+pub use fleet::{Builtin, Exception, FleetLayer, Terms};
 pub use grant::{Grant, GrantFile, Granted};
 pub use locate::{Locations, Sightings, Variables};
 pub use policy::{Circumstances, LayerFiles, Policy, ProjectLayer, RuleSummary, UserLayer};
 pub use presets::{PRESETS, Preset};
 pub use problem::Problem;
 pub use project::Project;
+pub use replay::{Replay, Replayed, Scene};
 pub use rules::{SCHEMA, Source};
+
+/// Room for Cedar to recurse up to the limits on nesting.
+pub const STACK_BYTES: usize = 32 << 20;

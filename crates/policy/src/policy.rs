@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use palisade_model::{Access, Effect, Layer, Mode, Rule, excerpt};
-use palisade_profile::{Answer, Ruling};
+use palisade_profile::{Answer, KernelLimits, Ruling};
 use palisade_seal::{digest, short_digest};
 use serde::{Deserialize, Serialize};
 
@@ -15,12 +15,12 @@ use crate::literal::Literal;
 use crate::locate::{PATH_ACCESSES, written_path};
 use crate::problem::suggestion;
 use crate::rules::{self, CedarRule};
-use crate::{Config, Problem, Source};
+use crate::{Config, FleetLayer, Problem, Source, Terms};
 
 const GUARDS: &str = include_str!("../../../policies/guards.cedar");
 const DEFAULT_PACK: &str = include_str!("../../../policies/default.cedar");
 
-type Rules = Vec<Arc<CedarRule>>;
+pub(crate) type Rules = Vec<Arc<CedarRule>>;
 
 static BUILTIN: LazyLock<Result<Rules, Problem>> = LazyLock::new(|| {
     let mut rules = rules::load(&[Source::new("built-in guards.cedar", GUARDS)], Layer::Guard)?;
@@ -30,6 +30,10 @@ static BUILTIN: LazyLock<Result<Rules, Problem>> = LazyLock::new(|| {
     )?);
     Ok(rules.into_iter().map(Arc::new).collect())
 });
+
+pub(crate) fn builtin() -> Result<&'static Rules, Problem> {
+    BUILTIN.as_ref().map_err(Problem::clone)
+}
 
 /// The files of one layer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +58,7 @@ impl LayerFiles {
 /// A rule's `ID: REASON`, and a digest of its text.
 pub type RuleSummary = (String, String);
 
-fn summaries(rules: &Rules) -> BTreeSet<RuleSummary> {
+pub(crate) fn summaries(rules: &Rules) -> BTreeSet<RuleSummary> {
     let summary = |it: &Arc<CedarRule>| {
         let until = it.expires.map(|it| format!(", until {it:.0}")).unwrap_or_default();
         (format!("{}: {}{until}", it.about.id, excerpt(&it.about.reason, 300)), it.digest.clone())
@@ -77,7 +81,7 @@ impl UserLayer {
 
     pub fn load(files: &LayerFiles) -> Result<Self, Problem> {
         let config = files.config.as_ref().map(Config::parse).transpose()?.unwrap_or_default();
-        let builtin = BUILTIN.as_ref().map_err(Problem::clone)?;
+        let builtin = builtin()?;
         let ids = |layer| {
             builtin.iter().filter(move |it| it.about.layer == layer).map(|it| it.about.id.as_str())
         };
@@ -136,6 +140,8 @@ pub struct Circumstances {
 /// The rules in force for one project.
 pub struct Policy {
     pub config: Config,
+    /// What a pack fixes.
+    pub terms: Option<Terms>,
     pub digest: String,
     /// The text that `digest` is taken of.
     pub document: String,
@@ -157,26 +163,40 @@ pub(crate) type Held<'a> = [Vec<(&'a CedarRule, Holds)>; 2];
 
 impl Policy {
     pub fn compose(
+        fleet: Option<&FleetLayer>,
         user: &UserLayer,
         project: &ProjectLayer,
         Circumstances { trusted, now, paused_until }: Circumstances,
     ) -> Result<Self, Problem> {
+        let terms = fleet.map(|it| it.terms.clone());
+        let may_loosen = terms.as_ref().is_none_or(|it| it.user_permits);
         let disabled = |it: &CedarRule| {
-            it.about.layer == Layer::Builtin && user.config.disable.contains(&it.about.id)
+            let by_user =
+                it.about.layer == Layer::Builtin && user.config.disable.contains(&it.about.id);
+            by_user && (may_loosen || !it.forbids)
+                || fleet.is_some_and(|fleet| fleet.drops(it, now))
         };
-        let builtin = BUILTIN.as_ref().map_err(Problem::clone)?.iter().filter(|it| !disabled(it));
+        let given = builtin()?
+            .iter()
+            .chain(fleet.into_iter().flat_map(|it| it.rules_at(now)))
+            .filter(|it| !disabled(it));
         let (counted, ignored): (Vec<_>, Vec<_>) =
-            project.rules.iter().partition(|it| it.forbids || trusted);
+            project.rules.iter().partition(|it| it.forbids || trusted && may_loosen);
         let mut slices: HashMap<_, Rules> = HashMap::new();
-        let (rules, expired): (Vec<_>, Vec<_>) = builtin
-            .chain(&user.rules)
+        let (rules, expired): (Vec<_>, Vec<_>) = given
+            .chain(user.rules.iter().filter(|it| it.forbids || may_loosen))
             .chain(counted)
             .partition(|it| it.expires.is_none_or(|it| it > now));
-        let paused_until = paused_until.filter(|it| *it > now);
+        let paused_until = paused_until.filter(|it| *it > now && terms.is_none());
         let count = |layer| (layer, rules.iter().filter(|it| it.about.layer == layer).count());
         let is_special = |it: &&&Arc<CedarRule>| it.adds.is_some() || !it.grantees.is_empty();
         let mut config = user.config.clone();
         config.mode = paused_until.map_or(config.mode, |_| Mode::Monitor);
+        if let Some(terms) = &terms {
+            // Holding back the broker would open the pack's forbids inside a project.
+            (config.mode, config.kernel) = (terms.mode, KernelLimits::default());
+        }
+        let exception_ends = || fleet.into_iter().flat_map(FleetLayer::exception_ends);
         for &rule in &rules {
             for access in &rule.accesses {
                 slices.entry((*access, rule.program.clone())).or_default().push(rule.clone());
@@ -185,7 +205,9 @@ impl Policy {
         let on_paths = PATH_ACCESSES.iter().filter_map(|it| slices.get(&(*it, None))).flatten();
         let written_paths = on_paths.flat_map(|it| &it.literals).filter_map(written_path).collect();
         let builtin = [("guards.cedar", GUARDS), ("default.cedar", DEFAULT_PACK)];
-        let mut document = Document::of(builtin, &user.files, &project.files);
+        let mut document =
+            Document::of(builtin, fleet.map_or(&[], |it| &it.files), &user.files, &project.files);
+        document.exceptions_ended = fleet.map(|_| exception_ends().filter(|it| *it <= now).count());
         (document.mode, document.project_permits_count) = (config.mode, ignored.is_empty());
         document.expired.extend(expired.iter().map(|it| it.about.id.as_str()));
         let document = document.text()?;
@@ -194,13 +216,27 @@ impl Policy {
             document,
             config,
             paused_until,
-            lapses: rules.iter().filter_map(|it| it.expires).chain(paused_until).min(),
-            layers: [Layer::Guard, Layer::Builtin, Layer::User, Layer::Project].map(count).into(),
+            lapses: rules
+                .iter()
+                .filter_map(|it| it.expires)
+                .chain(paused_until)
+                .chain(exception_ends().filter(|it| *it > now))
+                .min(),
+            layers: [Layer::Guard, Layer::Builtin, Layer::Fleet, Layer::User, Layer::Project]
+                .into_iter()
+                .filter(|it| *it != Layer::Fleet || fleet.is_some())
+                .map(count)
+                .collect(),
             special: rules.iter().filter(is_special).map(|it| Arc::clone(it)).collect(),
-            untrusted_permits: ignored.len(),
+            untrusted_permits: if may_loosen { ignored.len() } else { 0 },
+            terms,
             slices,
             written_paths,
         })
+    }
+
+    pub fn lets_run_unconfined(&self) -> bool {
+        self.terms.as_ref().is_none_or(Terms::lets_run_unconfined)
     }
 
     pub(crate) fn written_paths(&self) -> &BTreeSet<String> {
@@ -273,11 +309,21 @@ impl Policy {
     }
 
     pub(crate) fn combine(&self, access: Access, held: &Held<'_>) -> Ruling {
-        let said = answer(access, held, |_| true, false);
+        let is_fixed = self.terms.as_ref().is_some_and(|it| !it.user_permits);
+        let answer = |counts: fn(&CedarRule) -> bool, open| {
+            let mut answer = answer(access, held, counts, open);
+            let liftable = answer
+                .rules
+                .iter_mut()
+                .filter(|it| matches!(it.layer, Layer::Builtin | Layer::Default));
+            liftable.for_each(|it| it.fixed = is_fixed && answer.effect != Effect::Allow);
+            answer
+        };
+        let said = answer(|_| true, false);
         let enforced = match self.config.mode {
             _ if said.effect == Effect::Allow => return Ruling { enforced: said, monitored: None },
-            Mode::Enforce => answer(access, held, |it| it.mode == Mode::Enforce, false),
-            Mode::Monitor => answer(access, held, |it| it.about.layer == Layer::Guard, true),
+            Mode::Enforce => answer(|it| it.mode == Mode::Enforce, false),
+            Mode::Monitor => answer(|it| it.about.layer == Layer::Guard, true),
         };
         Ruling { monitored: (said.effect > enforced.effect).then_some(said), enforced }
     }
@@ -364,6 +410,7 @@ fn no_permit(access: Access) -> Rule {
         reason: reason.into(),
         layer: Layer::Default,
         source: String::new(),
+        fixed: false,
     }
 }
 

@@ -53,6 +53,7 @@ pub(crate) struct CedarRule {
     /// Of its text.
     pub(crate) digest: String,
     pub(crate) literals: Vec<Literal>,
+    pub(crate) domains: Vec<String>,
     /// Every number in its text. One that is no port only costs a question.
     pub(crate) numbers: Vec<u16>,
     /// This rule alone, so that the authorizer can be asked about any few.
@@ -84,7 +85,7 @@ fn load_file(source: &Source, layer: Layer, rules: &mut Vec<CedarRule>) -> Resul
         return Err(Problem::new(name, "templates (`?principal`, `?resource`) are not supported"));
     }
     // A test validates the built-in rules, which spares each start of the daemon the schema.
-    if matches!(layer, Layer::User | Layer::Project) {
+    if !matches!(layer, Layer::Guard | Layer::Builtin) {
         validate(source, &set)?;
     }
 
@@ -131,7 +132,9 @@ fn describe(
     };
     let short_name = file.rsplit('/').next().unwrap_or(file);
     let id = policy.annotation("id").filter(|it| !it.is_empty());
-    let lifts = policy.annotation("lifts").filter(|_| layer == Layer::User && !forbids);
+    let lifts = policy
+        .annotation("lifts")
+        .filter(|_| matches!(layer, Layer::Fleet | Layer::User) && !forbids);
     let literals = policy.entity_literals();
     let accesses = accesses(&policy.action_constraint());
     let is_grant = !forbids && !accesses.contains(&Access::Run);
@@ -152,6 +155,7 @@ fn describe(
             reason: policy.annotation("reason").unwrap_or_default().into(),
             layer,
             source: format!("{file}:{line}"),
+            fixed: false,
         },
         forbids,
         mode,
@@ -167,6 +171,11 @@ fn describe(
             .iter()
             .filter_map(|it| Literal::of(it).transpose())
             .collect::<Result<_, _>>()?,
+        domains: literals
+            .iter()
+            .filter(|it| it.type_name().basename() == "Domain")
+            .map(|it| it.id().unescaped().into())
+            .collect(),
         numbers: written
             .split(|c: char| !c.is_ascii_digit())
             .filter_map(|it| it.parse().ok())

@@ -51,7 +51,7 @@ impl Ruling {
         let rank = |rule: &Rule| match rule.layer {
             Layer::Default => 1,
             Layer::Builtin => 2,
-            Layer::User | Layer::Project => 3,
+            Layer::Fleet | Layer::User | Layer::Project => 3,
             Layer::Guard => 4,
         };
         match self.enforced.effect {

@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use palisade_model::Rule;
 use palisade_model::wire::Origin;
+use palisade_model::{Protection, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::Profile;
@@ -56,6 +56,9 @@ pub struct Ticket {
     /// The user approved running it with no sandbox.
     pub unconfined: bool,
     pub kernel: KernelLimits,
+    /// Without one of these, the command does not run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub required: Vec<Protection>,
     pub found: Found,
     /// The folder in which the project's running commands find each other.
     pub peers: PathBuf,

@@ -1,10 +1,12 @@
-//! The DSSE envelope that tokens and bundles travel in.
+//! The DSSE envelope that tokens, packs and bundles travel in.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{Signer, Verifier};
+
+pub const MOST_SIGNATURES: usize = 16;
 
 /// What an envelope can hold. The type is signed, so one kind cannot pass for another.
 pub trait Sealed: Serialize + DeserializeOwned {
@@ -42,14 +44,74 @@ fn message(kind: &str, payload: &[u8]) -> Vec<u8> {
     [format!("DSSEv1 {} {kind} {} ", kind.len(), payload.len()).as_bytes(), payload].concat()
 }
 
-pub fn seal<T: Sealed>(contents: &T, signer: &Signer) -> serde_json::Result<Vec<u8>> {
-    let payload = serde_json::to_vec(contents)?;
-    let sig = BASE64_STANDARD.encode(signer.sign(&message(T::TYPE, &payload)));
-    serde_json::to_vec(&Envelope {
-        payload_type: T::TYPE.into(),
-        payload: BASE64_STANDARD.encode(payload),
-        signatures: vec![Signature { keyid: signer.verifier().to_string(), sig }],
-    })
+/// An envelope and what it says, which counts for nothing until a signature is checked.
+pub struct Signed<T> {
+    pub contents: T,
+    envelope: Envelope,
+    message: Vec<u8>,
+}
+
+impl<T: Sealed> Signed<T> {
+    pub fn unsigned(contents: T) -> serde_json::Result<Self> {
+        let payload = serde_json::to_vec(&contents)?;
+        let message = message(T::TYPE, &payload);
+        let (payload_type, payload) = (T::TYPE.into(), BASE64_STANDARD.encode(payload));
+        Ok(Self {
+            contents,
+            envelope: Envelope { payload_type, payload, signatures: Vec::new() },
+            message,
+        })
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, EnvelopeError> {
+        let envelope: Envelope = serde_json::from_slice(bytes).map_err(|_| EnvelopeError::Form)?;
+        if envelope.payload_type != T::TYPE {
+            return Err(EnvelopeError::Type);
+        }
+        let payload = BASE64_STANDARD.decode(&envelope.payload).map_err(|_| EnvelopeError::Form)?;
+        let contents = serde_json::from_slice(&payload).map_err(|_| EnvelopeError::Signature)?;
+        Ok(Self { contents, envelope, message: message(T::TYPE, &payload) })
+    }
+
+    /// Adds a signature, in the place of any earlier one by the same key.
+    pub fn sign(&mut self, signer: &Signer) {
+        let (keyid, sig) =
+            (signer.verifier().to_string(), BASE64_STANDARD.encode(signer.sign(&self.message)));
+        self.envelope.signatures.retain(|it| it.keyid != keyid);
+        self.envelope.signatures.push(Signature { keyid, sig });
+    }
+
+    pub fn is_signed_by(&self, key: &Verifier) -> bool {
+        let holds = |it: &Signature| {
+            BASE64_STANDARD.decode(&it.sig).is_ok_and(|it| key.accepts(&self.message, &it))
+        };
+        self.envelope.signatures.iter().take(MOST_SIGNATURES).any(holds)
+    }
+
+    /// The keys that it claims to be signed by.
+    pub fn named_signers(&self) -> Vec<Verifier> {
+        self.envelope
+            .signatures
+            .iter()
+            .take(MOST_SIGNATURES)
+            .filter_map(|it| it.keyid.parse().ok())
+            .collect()
+    }
+
+    /// Of what is signed, so it stays the same as signatures are added.
+    pub fn digest(&self) -> String {
+        crate::digest(&self.message)
+    }
+
+    pub fn text(&self) -> serde_json::Result<String> {
+        serde_json::to_string(&self.envelope)
+    }
+}
+
+pub fn seal<T: Sealed + Clone>(contents: &T, signer: &Signer) -> serde_json::Result<Vec<u8>> {
+    let mut signed = Signed::unsigned(contents.clone())?;
+    signed.sign(signer);
+    signed.text().map(String::into_bytes)
 }
 
 /// The contents, if they are signed by the key that `signed_by` expects of them.
@@ -57,23 +119,9 @@ pub fn open<T: Sealed>(
     bytes: &[u8],
     signed_by: impl FnOnce(&T) -> Option<Verifier>,
 ) -> Result<T, EnvelopeError> {
-    let envelope: Envelope = serde_json::from_slice(bytes).map_err(|_| EnvelopeError::Form)?;
-    if envelope.payload_type != T::TYPE {
-        return Err(EnvelopeError::Type);
-    }
-    let payload = BASE64_STANDARD.decode(envelope.payload).map_err(|_| EnvelopeError::Form)?;
-    let contents = serde_json::from_slice(&payload).map_err(|_| EnvelopeError::Signature)?;
-    let (key, message) =
-        (signed_by(&contents).ok_or(EnvelopeError::Signature)?, message(T::TYPE, &payload));
-    let holds =
-        |it: &Signature| BASE64_STANDARD.decode(&it.sig).is_ok_and(|it| key.accepts(&message, &it));
-    envelope
-        .signatures
-        .iter()
-        .take(16)
-        .any(holds)
-        .then_some(contents)
-        .ok_or(EnvelopeError::Signature)
+    let signed = Signed::<T>::parse(bytes)?;
+    let holds = signed_by(&signed.contents).is_some_and(|key| signed.is_signed_by(&key));
+    holds.then_some(signed.contents).ok_or(EnvelopeError::Signature)
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 pub const SIGNATURE_BYTES: usize = 64;
 const ED25519: u8 = 1;
+pub(crate) const COSIGNATURE: u8 = 4;
 const PRIVATE_PREFIX: &str = "PRIVATE+KEY+";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,9 +18,13 @@ pub enum KeyError {
     Form,
     #[error("it is not an Ed25519 key")]
     Algorithm,
+    #[error("a witness's key and a signer's key cannot stand in for each other")]
+    Purpose,
     #[error("its id does not match its name and contents")]
     Id,
-    #[error("it is a private key; `palisade keys show` prints the verifier key")]
+    #[error(
+        "it is a private key; give its verifier key, which `keys show` or `pack keygen` prints"
+    )]
     Private,
 }
 
@@ -35,10 +40,19 @@ impl Verifier {
         &self.name
     }
 
+    /// Whether the two are one key, under whatever names.
+    pub fn is_same_key(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+
     pub fn id(&self) -> [u8; 4] {
+        self.id_as(ED25519)
+    }
+
+    pub(crate) fn id_as(&self, kind: u8) -> [u8; 4] {
         let hash = Sha256::new()
             .chain_update(&self.name)
-            .chain_update([b'\n', ED25519])
+            .chain_update([b'\n', kind])
             .chain_update(self.key.as_bytes())
             .finalize();
         [hash[0], hash[1], hash[2], hash[3]]
@@ -49,24 +63,40 @@ impl Verifier {
             .is_ok_and(|it| self.key.verify_strict(message, &it).is_ok())
     }
 
-    fn spell(&self, key: &[u8; 32]) -> String {
-        let typed = [&[ED25519], &key[..]].concat();
-        format!("{}+{}+{}", self.name, hex::encode(self.id()), BASE64_STANDARD.encode(typed))
+    fn spell(&self, kind: u8, key: &[u8; 32]) -> String {
+        let typed = [&[kind], &key[..]].concat();
+        format!("{}+{}+{}", self.name, hex::encode(self.id_as(kind)), BASE64_STANDARD.encode(typed))
     }
 
-    fn with_id(self, id: &str) -> Result<Self, KeyError> {
-        if hex::encode(self.id()) == id { Ok(self) } else { Err(KeyError::Id) }
+    pub(crate) fn text_as(&self, kind: u8) -> String {
+        self.spell(kind, self.key.as_bytes())
+    }
+
+    pub(crate) fn parse_as(kind: u8, text: &str) -> Result<Self, KeyError> {
+        if text.starts_with(PRIVATE_PREFIX) {
+            return Err(KeyError::Private);
+        }
+        let (name, id, key) = split(kind, text)?;
+        let key = VerifyingKey::from_bytes(&key).map_err(|_| KeyError::Algorithm)?;
+        Self { name: name.into(), key }.with_id(kind, id)
+    }
+
+    fn with_id(self, kind: u8, id: &str) -> Result<Self, KeyError> {
+        if hex::encode(self.id_as(kind)) == id { Ok(self) } else { Err(KeyError::Id) }
     }
 }
 
-fn split(text: &str) -> Result<(&str, &str, [u8; 32]), KeyError> {
+fn split(kind: u8, text: &str) -> Result<(&str, &str, [u8; 32]), KeyError> {
     let (name, rest) = text.trim().split_once('+').ok_or(KeyError::Form)?;
     let (id, key) = rest.split_once('+').ok_or(KeyError::Form)?;
     if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
         return Err(KeyError::Form);
     }
     match BASE64_STANDARD.decode(key).map_err(|_| KeyError::Form)?.split_first() {
-        Some((&ED25519, key)) => Ok((name, id, key.try_into().map_err(|_| KeyError::Algorithm)?)),
+        Some((found, key)) if *found == kind => {
+            Ok((name, id, key.try_into().map_err(|_| KeyError::Algorithm)?))
+        }
+        Some((&(ED25519 | COSIGNATURE), _)) => Err(KeyError::Purpose),
         _ => Err(KeyError::Algorithm),
     }
 }
@@ -75,18 +105,13 @@ impl FromStr for Verifier {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        if text.starts_with(PRIVATE_PREFIX) {
-            return Err(KeyError::Private);
-        }
-        let (name, id, key) = split(text)?;
-        let key = VerifyingKey::from_bytes(&key).map_err(|_| KeyError::Algorithm)?;
-        Self { name: name.into(), key }.with_id(id)
+        Self::parse_as(ED25519, text)
     }
 }
 
 impl fmt::Display for Verifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.spell(self.key.as_bytes()))
+        f.write_str(&self.text_as(ED25519))
     }
 }
 
@@ -123,8 +148,8 @@ impl Signer {
         self.key.sign(message).to_bytes()
     }
 
-    pub(crate) fn to_secret_text(&self) -> String {
-        format!("{PRIVATE_PREFIX}{}", self.verifier.spell(self.key.as_bytes()))
+    pub fn to_secret_text(&self) -> String {
+        format!("{PRIVATE_PREFIX}{}", self.verifier.spell(ED25519, self.key.as_bytes()))
     }
 }
 
@@ -132,9 +157,10 @@ impl FromStr for Signer {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        let (name, id, seed) = split(text.strip_prefix(PRIVATE_PREFIX).ok_or(KeyError::Form)?)?;
+        let (name, id, seed) =
+            split(ED25519, text.strip_prefix(PRIVATE_PREFIX).ok_or(KeyError::Form)?)?;
         let signer = Self::from_seed(name.into(), &seed);
-        signer.verifier.clone().with_id(id)?;
+        signer.verifier.clone().with_id(ED25519, id)?;
         Ok(signer)
     }
 }

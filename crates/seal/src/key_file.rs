@@ -19,7 +19,11 @@ pub fn load(path: &Path) -> Result<Option<Signer>, KeyFileError> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.map_err(|error| KeyFileError::Io(path.into(), error))?,
     };
-    text.parse().map(Some).map_err(|error| KeyFileError::Damaged(path.into(), error))
+    text.trim_start_matches('\u{feff}')
+        .trim()
+        .parse()
+        .map(Some)
+        .map_err(|error| KeyFileError::Damaged(path.into(), error))
 }
 
 /// Reads the key at `path`, making one first if there is none. Racing callers get the same key.

@@ -7,12 +7,14 @@ mod key;
 mod key_file;
 pub mod note;
 mod token;
+mod witness;
 
 use sha2::{Digest, Sha256};
 
 pub use key::{KeyError, SIGNATURE_BYTES, Signer, Verifier};
 pub use key_file::{KeyFileError, load, load_or_create, load_or_create_named};
 pub use token::{Token, TokenError};
+pub use witness::Witness;
 
 /// SHA-256 in lower-case hex.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
@@ -27,4 +29,14 @@ pub fn short_digest(bytes: impl AsRef<[u8]>) -> String {
 /// Sixteen random hex digits: a name that will not be given twice.
 pub fn random_name() -> std::io::Result<String> {
     Ok(format!("{:016x}", getrandom::u64().map_err(std::io::Error::other)?))
+}
+
+/// 192 random bits in hex: a credential, of which only the digest need be stored.
+pub fn random_secret() -> std::io::Result<String> {
+    Ok([random_name()?, random_name()?, random_name()?].concat())
+}
+
+/// A number from 0 up to 1, to keep many machines from acting in step.
+pub fn jitter() -> f64 {
+    f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX)
 }

@@ -18,6 +18,9 @@ pub struct Token {
     /// By name, the digests of what it is good for.
     pub bound_to: BTreeMap<String, String>,
     pub expires: Timestamp,
+    /// The particulars of what it grants.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    pub terms: serde_json::Value,
 }
 
 impl Sealed for Token {

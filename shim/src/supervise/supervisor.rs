@@ -109,6 +109,14 @@ fn start(
         }
         let sandbox = Sandbox::prepare(terms)?;
         let confinement = sandbox.confinement();
+        let lacking = job.ticket.required.iter().filter(|it| confinement.missing.contains(it));
+        let lacking = Vec::from_iter(lacking.map(|it| it.describe().0)).join(", ");
+        if !lacking.is_empty() {
+            let why = format!(
+                "the fleet's pack requires protections that cannot be had here: {lacking}; `palisade doctor` says more"
+            );
+            return Err(io::Error::other(why).into());
+        }
         let command = command::start(
             job,
             Some(sandbox),

@@ -156,7 +156,7 @@ impl Trial {
     /// Returns how many acknowledged records it found.
     fn check(&self, case: &str) -> usize {
         assert!(self.open(Faulty::new(usize::MAX, Way::Lost, Then::Recovers)).is_some(), "{case}");
-        let pins = Pins { key: Some(self.keys[0].verifier()), since: None };
+        let pins = Pins { key: Some(self.keys[0].verifier()), ..Pins::default() };
         let verified =
             verify(self.folder.path(), &pins).unwrap_or_else(|it| panic!("{case}: {it}"));
         let mut stored = HashMap::new();

@@ -15,7 +15,7 @@ fn successor(signer: &Signer) -> Signer {
 }
 
 fn pinned(signer: &Signer) -> Pins<'_> {
-    Pins { key: Some(signer.verifier()), since: None }
+    Pins { key: Some(signer.verifier()), ..Pins::default() }
 }
 
 fn prune_before(sample: &Sample, writer: &mut Writer, seq: u64) -> Prune {
@@ -74,14 +74,15 @@ fn pruning_verifies_and_deleting_does_not() {
     writer.append((0..5).map(entry).collect()).unwrap();
     writer.checkpoint().unwrap();
     let prune = prune_before(&sample, &mut writer, 10);
-    let verified = verify(sample.path(), &Pins { key: None, since: Some(&first) }).unwrap();
+    let verified = verify(sample.path(), &Pins { since: Some(&first), ..Pins::default() }).unwrap();
     assert_eq!((prune.from, verified.pruned), (0, prune.before));
     assert_eq!(verified.records, sample.lines().len() as u64);
     assert!(prove(sample.path(), 0).unwrap_err().problem.contains("pruned"));
     assert!(prove(sample.path(), prune.before).is_ok());
 
     prune_before(&sample, &mut writer, u64::MAX);
-    let fault = verify(sample.path(), &Pins { key: None, since: Some(&first) }).unwrap_err();
+    let fault =
+        verify(sample.path(), &Pins { since: Some(&first), ..Pins::default() }).unwrap_err();
     assert!(fault.uncheckable, "{fault}");
 
     (0..6).for_each(|it| assert!(writer.append(vec![entry(it)]).is_ok()));

@@ -63,7 +63,7 @@ impl Sample {
     }
 
     pub(crate) fn records(&self) -> u64 {
-        let pins = Pins { key: Some(self.signer.verifier()), since: None };
+        let pins = Pins { key: Some(self.signer.verifier()), ..Pins::default() };
         verify(self.path(), &pins).unwrap().records
     }
 

@@ -65,7 +65,7 @@ fn a_flipped_bit_anywhere_is_caught() {
 #[test]
 fn another_key_is_refused() {
     let (sample, other) = (Sample::plain(), Signer::generate().unwrap());
-    let pins = Pins { key: Some(other.verifier()), since: None };
+    let pins = Pins { key: Some(other.verifier()), ..Pins::default() };
     assert!(verify(sample.path(), &pins).unwrap_err().problem.contains("not by"));
     assert!(Writer::open(sample.path(), other).is_err());
 }
@@ -74,7 +74,7 @@ fn another_key_is_refused() {
 fn an_earlier_checkpoint_exposes_a_rewrite_by_the_owner() {
     let sample = Sample::plain();
     let earlier = sample.checkpoint();
-    let pins = Pins { key: None, since: Some(&earlier) };
+    let pins = Pins { since: Some(&earlier), ..Pins::default() };
     sample.writer().append(vec![entry(1)]).unwrap();
     assert_eq!(verify(sample.path(), &pins).unwrap().since, Some(10));
 

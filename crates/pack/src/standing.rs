@@ -1,0 +1,127 @@
+//! The pack and the orders in force on one device, and which new ones it takes. It believes
+//! signatures alone, and never the server or the folder that they came from.
+
+use jiff::Timestamp;
+use palisade_policy::{FleetLayer, Problem};
+use palisade_seal::envelope::Signed;
+
+use crate::{Directive, Order, Pack, Refusal, Trust, Trusts};
+
+#[derive(Clone, Copy)]
+pub enum Arrival {
+    /// It was accepted before, and holds even if it has expired since.
+    Stored,
+    /// `floor` is the version of the last change of keys that the device knew before this.
+    New { now: Timestamp, floor: u64 },
+}
+
+pub struct Standing {
+    pub device: String,
+    pub trusts: Trusts,
+    first_groups: Vec<String>,
+    pack: Option<(Pack, String)>,
+    orders: Vec<Order>,
+}
+
+impl Standing {
+    pub fn new(device: &str, first_groups: Vec<String>, trust: Trust) -> Self {
+        Self {
+            device: device.into(),
+            trusts: Trusts::new(trust),
+            first_groups,
+            pack: None,
+            orders: Vec::new(),
+        }
+    }
+
+    pub fn pack(&self) -> Option<&Pack> {
+        self.pack.as_ref().map(|(it, _)| it)
+    }
+
+    pub fn pack_digest(&self) -> Option<&str> {
+        self.pack.as_ref().map(|(_, it)| it.as_str())
+    }
+
+    pub fn groups(&self) -> &[String] {
+        Order::groups_after(&self.orders, &self.device, &self.first_groups)
+    }
+
+    /// Puts a pack in force, and says whether it was not already.
+    pub fn take_pack(&mut self, signed: &Signed<Pack>, arrival: Arrival) -> Result<bool, Refusal> {
+        let (pack, digest, mut trusts) = (&signed.contents, signed.digest(), self.trusts.clone());
+        trusts.admit(signed)?;
+        match &self.pack {
+            Some((_, held)) if *held == digest => return Ok(false),
+            Some((held, _)) if held.version >= pack.version => {
+                return Err(Refusal::Older(pack.version, held.version));
+            }
+            _ => {}
+        }
+        // A device that is moved keeps its pack until a later one reaches it.
+        let earlier = self.orders.iter().filter_map(|it| match &it.directive {
+            Directive::Move { device, groups } if *device == self.device => Some(groups),
+            _ => None,
+        });
+        let mut earlier = earlier
+            .chain([&self.first_groups])
+            .flatten()
+            .filter(|_| matches!(arrival, Arrival::Stored));
+        let is_named = |it: &String| pack.groups.contains(it);
+        if !(pack.groups.is_empty() || self.groups().iter().any(is_named) || earlier.any(is_named))
+        {
+            return Err(Refusal::Elsewhere);
+        }
+        if let Arrival::New { now, floor } = arrival {
+            if pack.version < floor {
+                return Err(Refusal::Older(pack.version, floor));
+            }
+            pack.expired(now).map_or(Ok(()), |at| Err(Refusal::Expired(at)))?;
+            pack.layer(&[])?;
+        }
+        (self.pack, self.trusts) = (Some((pack.clone(), digest)), trusts);
+        Ok(true)
+    }
+
+    /// Says whether the order is new. One that was stored outlasts a change of keys.
+    pub fn take_order(&mut self, text: &str, arrival: Arrival) -> Result<bool, Refusal> {
+        let (order, signed) = Order::parse(text)?;
+        if self.orders.contains(&order) {
+            return Ok(false);
+        }
+        let checked = order.check(&signed, self.trusts.current());
+        match arrival {
+            Arrival::Stored if self.trusts.all().any(|it| order.check(&signed, it).is_ok()) => {}
+            Arrival::Stored => checked?,
+            Arrival::New { now, .. } if order.expires <= now => {
+                return Err(Refusal::Expired(order.expires));
+            }
+            Arrival::New { .. } => {
+                checked?;
+                order.exception().iter().try_for_each(|it| it.validate())?;
+            }
+        }
+        self.orders.push(order);
+        Ok(true)
+    }
+
+    fn own_orders(&self) -> impl Iterator<Item = &Order> {
+        let groups = self.groups();
+        self.orders.iter().filter(|it| it.is_for(&self.device, groups))
+    }
+
+    pub fn stop(&self, now: Timestamp) -> Option<&Order> {
+        self.own_orders().find(|it| it.stops(&self.orders, now))
+    }
+
+    /// The exceptions and stops.
+    pub fn in_force(&self, now: Timestamp) -> impl Iterator<Item = &Order> {
+        self.own_orders().filter(move |it| {
+            it.stops(&self.orders, now) || it.expires > now && it.exception().is_some()
+        })
+    }
+
+    pub fn layer(&self, now: Timestamp) -> Result<Option<FleetLayer>, Problem> {
+        let exceptions = Vec::from_iter(self.in_force(now).filter_map(Order::exception));
+        self.pack().map(|it| it.layer(&exceptions)).transpose()
+    }
+}

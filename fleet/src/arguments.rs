@@ -1,0 +1,212 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use palisade_policy::duration;
+
+use crate::access::Role;
+
+/// Send signed policy packs to devices, and keep verified copies of their ledgers.
+#[derive(Parser)]
+#[command(name = "palisade-fleet", version)]
+pub(crate) struct Arguments {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) place: Place,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Where the fleet is")]
+pub(crate) struct Place {
+    /// The server's folder, which holds its SQLite database or names its PostgreSQL
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) data: Option<PathBuf>,
+    /// A postgres:// address
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "PALISADE_FLEET_DATABASE",
+        hide_env_values = true
+    )]
+    pub(crate) database: Option<String>,
+    /// Use this server's API, with --token
+    #[arg(long, global = true, value_name = "URL", conflicts_with = "data")]
+    pub(crate) server: Option<String>,
+    #[arg(long, global = true, env = "PALISADE_FLEET_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// Trust this PEM file's certificates for --server and --webhook, in place of the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) ca: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Set up a fleet, and print its first admin token
+    Init {
+        /// The verifier key that `palisade pack keygen` printed; repeat it for more
+        #[arg(long, value_name = "VKEY", required = true)]
+        pack_key: Vec<String>,
+        /// How many of them must sign a pack
+        #[arg(long, default_value_t = 1, value_name = "COUNT")]
+        threshold: usize,
+    },
+    /// Serve devices, the API and the console
+    Serve(Serve),
+    #[command(flatten)]
+    Admin(Admin),
+    /// Print the version
+    Version,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Without TLS, only a loopback address
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:8443")]
+    pub(crate) listen: String,
+    /// The server's certificate chain, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub(crate) tls_cert: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// POST each alert there, as JSON
+    #[arg(long, value_name = "URL", env = "PALISADE_FLEET_WEBHOOK", hide_env_values = true)]
+    pub(crate) webhook: Option<String>,
+    /// How long a device may go unheard
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration)]
+    pub(crate) silent_after: Duration,
+    /// Drop records that arrived longer ago than this, a day or more [default: keep all]
+    #[arg(long, value_name = "DURATION", value_parser = retention)]
+    pub(crate) retention: Option<Duration>,
+    /// Requests a minute for one device or token at this server; 0 for no limit
+    #[arg(long, value_name = "COUNT", default_value_t = 3000)]
+    pub(crate) rate_limit: u32,
+}
+
+/// `3m` is three minutes, and whoever meant months would lose the records.
+fn retention(text: &str) -> Result<Duration, &'static str> {
+    duration(text)
+        .ok()
+        .filter(|it| it.as_secs() >= 86_400)
+        .ok_or("retention is a day or more, written like 365d")
+}
+
+fn percent(text: &str) -> Result<u8, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|it| *it <= 100)
+        .ok_or("write a percentage from 0 to 100")
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Admin {
+    /// Print the witness key and the pack keys
+    Info,
+    /// Publish a pack, or an exception, stop or other order
+    Publish {
+        file: PathBuf,
+        /// Offer the pack to this share of its devices only
+        #[arg(long, value_name = "PERCENT", value_parser = percent)]
+        rollout: Option<u8>,
+    },
+    /// Show which recorded calls a pack would decide differently
+    Preview {
+        file: PathBuf,
+        /// How many of the newest calls to decide again, at most 20000
+        #[arg(long, value_name = "COUNT", default_value_t = crate::preview::USUAL_CALLS)]
+        calls: usize,
+    },
+    /// Widen or narrow a pack's rollout
+    Rollout {
+        #[arg(id = "pack", value_name = "VERSION")]
+        version: u64,
+        #[arg(value_parser = percent)]
+        percent: u8,
+    },
+    /// List the packs, and how far each has come
+    Packs,
+    /// List the exceptions, stops and moves that have not expired
+    Orders,
+    /// Print an invitation for `palisade enroll`
+    Invite {
+        /// Put its devices in this group; repeat it for more
+        #[arg(long, value_name = "NAME")]
+        group: Vec<String>,
+        /// How many devices it enrolls
+        #[arg(long, value_name = "COUNT", default_value_t = 1)]
+        uses: u32,
+        #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration)]
+        expires: Duration,
+    },
+    /// List the invitations that have not expired
+    Invitations {
+        /// Revoke this one
+        #[arg(long, value_name = "ID")]
+        revoke: Option<String>,
+    },
+    /// List the devices
+    Devices {
+        /// Only those with this status
+        #[arg(long)]
+        status: Option<String>,
+    },
+    /// Write a device's ledger as a folder that `palisade verify` accepts
+    Export {
+        id: String,
+        #[arg(short, long, value_name = "DIR")]
+        output: PathBuf,
+        /// The copy from before a re-baseline, counted from 0 [default: the current one]
+        #[arg(long, value_name = "NUMBER")]
+        baseline: Option<u32>,
+    },
+    /// Verify every stored ledger again
+    Verify {
+        /// Only this device's
+        id: Option<String>,
+    },
+    /// Note that a device's alerts have been seen
+    Acknowledge(Measure),
+    /// Keep a device's stored ledger aside, and begin anew with the one that it has now
+    Rebaseline(Measure),
+    /// Stop expecting a device. It may come back with a new invitation
+    Retire(Measure),
+    /// Refuse a device's key for good
+    Revoke(Measure),
+    /// List the alerts, newest first
+    Alerts {
+        /// Only this device's
+        id: Option<String>,
+    },
+    /// List what admins did, newest first
+    Log,
+    /// Make, list and revoke tokens for the API and the console
+    #[command(subcommand)]
+    Token(Token),
+}
+
+#[derive(Args)]
+pub(crate) struct Measure {
+    pub(crate) id: String,
+    /// Why, for the log
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Token {
+    /// Print a new token, once
+    Create {
+        name: String,
+        #[arg(long)]
+        role: Role,
+    },
+    List,
+    Revoke {
+        name: String,
+    },
+}

@@ -1,0 +1,194 @@
+//! The commands that an admin or an auditor can also give over the network.
+
+use std::path::Path;
+
+use palisade_pack::Order;
+use serde_json::{Value, json};
+
+use super::client::{Client, part};
+use super::output::{plain, table};
+use super::{Output, export};
+use crate::arguments::{Admin, Measure, Token};
+use crate::error::{Error, Result};
+
+type Shown = (Value, Vec<String>);
+
+fn listed(rows: impl Into<Value>, fields: &[&str]) -> Shown {
+    let rows = rows.into();
+    let lines = table(&rows, fields);
+    (rows, lines)
+}
+
+fn said(value: Value, line: impl FnOnce(&Value) -> String) -> Shown {
+    let line = line(&value);
+    (value, vec![line])
+}
+
+pub(super) async fn run(command: Admin, api: &Client, output: Output) -> Result<i32> {
+    let (value, lines) = match command {
+        Admin::Info => {
+            let info: Value = api.get("info").await?;
+            let mut lines = vec![
+                format!("witness key: {}", plain(&info["witness"])),
+                format!("signatures a pack needs: {}", info["threshold"]),
+            ];
+            lines.extend(
+                info["pack_keys"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|it| format!("pack key: {}", plain(it))),
+            );
+            (info, lines)
+        }
+        Admin::Publish { file, rollout } => {
+            let published = send_file(
+                api,
+                &rollout.map_or("publish".into(), |it| format!("publish?rollout={it}")),
+                &file,
+            )
+            .await?;
+            if published["devices"] == 0 {
+                output.message("warning: no enrolled device is in that group");
+            }
+            said(published, |it| match it.get("summary") {
+                Some(summary) => {
+                    format!("Published the {}. Devices: {}.", plain(summary), it["devices"])
+                }
+                None => format!("Published {}", rolled_out(it)),
+            })
+        }
+        Admin::Preview { file, calls } => {
+            preview(send_file(api, &format!("preview?calls={calls}"), &file).await?)
+        }
+        Admin::Rollout { version, percent } => said(
+            api.post(&format!("packs/{version}/rollout"), json!({ "percent": percent })).await?,
+            |it| format!("Offering {}", rolled_out(it)),
+        ),
+        Admin::Packs => listed(
+            api.get::<Value>("packs").await?,
+            &[
+                "version", "name", "mode", "groups", "rollout", "devices", "offered", "running",
+                "expires",
+            ],
+        ),
+        Admin::Orders => {
+            let orders: Vec<Order> = api.get("orders").await?;
+            (json!(orders), orders.iter().map(|it| format!("{}  {it}", it.id)).collect())
+        }
+        Admin::Invite { group, uses, expires } => {
+            let seconds = i64::try_from(expires.as_secs().max(1)).unwrap_or(i64::MAX);
+            said(
+                api.post(
+                    "invitations",
+                    json!({ "groups": group, "uses": uses, "expires_in_seconds": seconds }),
+                )
+                .await?,
+                |it| plain(&it["invitation"]),
+            )
+        }
+        Admin::Invitations { revoke: Some(id) } => revoke(api, "invitations", &id).await?,
+        Admin::Invitations { revoke: None } => listed(
+            api.get::<Value>("invitations").await?,
+            &["id", "groups", "used", "uses", "expires", "revoked"],
+        ),
+        Admin::Devices { status } => listed(
+            api.all(&format!("devices?status={}", part(&status.unwrap_or_default())), "after")
+                .await?,
+            &["id", "status", "records", "pack_version", "user", "hostname", "groups", "last_seen"],
+        ),
+        Admin::Export { id, output: folder, baseline } => {
+            export::export(api, &id, baseline, &folder).await?
+        }
+        Admin::Verify { id } => return export::verify_all(api, id, output).await,
+        Admin::Acknowledge(it) => measure(api, "acknowledge", it).await?,
+        Admin::Rebaseline(it) => measure(api, "rebaseline", it).await?,
+        Admin::Retire(it) => measure(api, "retire", it).await?,
+        Admin::Revoke(it) => measure(api, "revoke", it).await?,
+        Admin::Alerts { id } => listed(
+            api.all(&format!("alerts?device={}", part(&id.unwrap_or_default())), "before").await?,
+            &["id", "time", "device", "kind", "acknowledged_by", "detail"],
+        ),
+        Admin::Log => listed(
+            api.all("actions?device=", "before").await?,
+            &["time", "actor", "action", "subject", "detail"],
+        ),
+        Admin::Token(Token::Create { name, role }) => {
+            said(api.post("tokens", json!({ "name": name, "role": role })).await?, |it| {
+                plain(&it["token"])
+            })
+        }
+        Admin::Token(Token::List) => {
+            listed(api.get::<Value>("tokens").await?, &["name", "role", "created", "revoked"])
+        }
+        Admin::Token(Token::Revoke { name }) => revoke(api, "tokens", &name).await?,
+    };
+    output.result(&value, lines).map(|()| 0)
+}
+
+fn rolled_out(pack: &Value) -> String {
+    let whom = if pack["groups"] == json!([]) {
+        "all devices".into()
+    } else {
+        format!("the devices in {}", plain(&pack["groups"]))
+    };
+    format!(
+        "pack {} version {} to {}% of {whom}.",
+        plain(&pack["name"]),
+        pack["version"],
+        pack["rollout"]
+    )
+}
+
+async fn send_file(api: &Client, path: &str, file: &Path) -> Result<Value> {
+    let text = palisade_pack::read_signed(file).map_err(|why| Error::in_file(file, why))?;
+    api.post(path, text).await.map_err(|why| match why.status.as_u16() {
+        400 | 409 | 422 => Error { message: format!("{}: {}", file.display(), why.message), ..why },
+        _ => why,
+    })
+}
+
+fn preview(preview: Value) -> Shown {
+    let which = if preview["partial"] == true { "the newest " } else { "" };
+    let mut lines = vec![format!(
+        "Of {which}{} recorded calls, {} would decide {} differently.",
+        preview["examined"],
+        plain(&preview["title"]),
+        preview["changed"]
+    )];
+    lines.extend((preview["undecidable"] != 0).then(|| {
+        format!("{} more cannot be decided again from their records.", preview["undecidable"])
+    }));
+    lines.extend(
+        preview["unsigned"].as_str().map(|why| format!("It cannot be published yet: {why}.")),
+    );
+    if preview["changed"] != 0 {
+        lines.extend(
+            [String::new()]
+                .into_iter()
+                .chain(table(&preview["by_rule"], &["calls", "was", "now", "rule"])),
+        );
+        lines.extend(
+            [String::new()]
+                .into_iter()
+                .chain(table(&preview["changes"], &["device", "seq", "was", "now", "call"])),
+        );
+    }
+    (preview, lines)
+}
+
+async fn revoke(api: &Client, list: &str, name: &str) -> Result<Shown> {
+    Ok(said(api.post(&format!("{list}/{}/revoke", part(name)), "").await?, |_| {
+        format!("Revoked {name}.")
+    }))
+}
+
+async fn measure(api: &Client, measure: &str, Measure { id, reason }: Measure) -> Result<Shown> {
+    let device = api
+        .post(
+            &format!("devices/{}/{measure}", part(&id)),
+            json!({ "reason": reason.unwrap_or_default() }),
+        )
+        .await?;
+    Ok(said(device, |it| format!("The status of {id} is now {}.", plain(&it["status"]))))
+}

@@ -1,0 +1,177 @@
+//! `export` and `verify`: stored batches back into a ledger folder, checked as any other is.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use palisade_ledger::{CHECKPOINT_FILE, CUSTODY_FILE, Pins, Verified, segment_name};
+use serde_json::{Value, json};
+
+use super::Output;
+use super::client::{Client, part};
+use super::output::plain;
+use crate::batches::{Cover, Stored, unpack};
+use crate::error::{Error, Result};
+
+/// Every checkpoint that the server cosigned, with when.
+const WITNESSED_FILE: &str = "witnessed.json";
+
+async fn cover(api: &Client, id: &str, baseline: Option<u32>) -> Result<Cover> {
+    api.get(&format!(
+        "devices/{}/ledger{}",
+        part(id),
+        baseline.map(|it| format!("?baseline={it}")).unwrap_or_default()
+    ))
+    .await
+}
+
+/// Writes what `cover` speaks of, whatever has arrived since.
+async fn write(api: &Client, id: &str, cover: &Cover, folder: &Path) -> Result<()> {
+    let (mut from, mut segment, mut separator) = (cover.first, None, "");
+    let mut witnessed = BufWriter::new(File::create_new(folder.join(WITNESSED_FILE))?);
+    write!(witnessed, r#"{{"version":1,"checkpoints":["#)?;
+    while from < cover.size {
+        let page: Vec<Stored> = api
+            .get(&format!("devices/{}/batches?baseline={}&from={from}", part(id), cover.baseline))
+            .await?;
+        let began = from;
+        for batch in page.into_iter().filter(|it| it.first < cover.size) {
+            let file = match segment.take().filter(|_| !batch.opens_segment) {
+                Some(file) => file,
+                None => File::create(folder.join(segment_name(batch.first)))?,
+            };
+            segment.insert(file).write_all(&unpack(&BASE64_STANDARD.decode(&batch.lines)?)?)?;
+            if let Some(checkpoint) = batch.checkpoint {
+                write!(
+                    witnessed,
+                    "{separator}\n{}",
+                    json!({ "size": batch.end, "time": batch.received, "checkpoint": checkpoint })
+                )?;
+                separator = ",";
+            }
+            from = from.max(batch.end);
+        }
+        if from == began {
+            break;
+        }
+    }
+    writeln!(witnessed, "\n]}}").and_then(|()| witnessed.flush())?;
+    cover.checkpoint.iter().try_for_each(|it| fs::write(folder.join(CHECKPOINT_FILE), it))?;
+    Ok(cover
+        .retention
+        .iter()
+        .try_for_each(|it| fs::write(folder.join(CUSTODY_FILE), serde_json::to_string(it)?))?)
+}
+
+fn check(folder: &Path, cover: &Cover) -> Result<Verified> {
+    let key = cover
+        .key
+        .as_ref()
+        .ok_or_else(|| {
+            Error::unverified("the device has yet to send a checkpoint for these records")
+        })?
+        .parse()
+        .map_err(Error::unverified)?;
+    let pins = Pins { key: Some(&key), since: None, witness: Some(&cover.witness.parse()?) };
+    let verified = palisade_ledger::verify(folder, &pins).map_err(Error::unverified)?;
+    match (verified.size, &verified.root) == (cover.size, &cover.root) {
+        true => Ok(verified),
+        false => Err(Error::unverified(format_args!(
+            "{} records are stored, and they are not the {} that the server verified",
+            verified.size, cover.size
+        ))),
+    }
+}
+
+pub(super) async fn export(
+    api: &Client,
+    id: &str,
+    baseline: Option<u32>,
+    folder: &Path,
+) -> Result<(Value, Vec<String>)> {
+    let cover = cover(api, id, baseline).await?;
+    if cover.size == 0 {
+        return Err(Error::invalid(format_args!(
+            "{id} has shipped no records to this baseline yet"
+        )));
+    } else if fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some()) {
+        return Err(Error::conflict(format_args!(
+            "{} is not empty, and is left as it is",
+            folder.display()
+        )));
+    }
+    fs::create_dir_all(folder).map_err(|why| Error::in_file(folder, why))?;
+    write(api, id, &cover, folder).await?;
+    let alerts = api.all(&format!("alerts?device={}", part(id)), "before").await?;
+    let mut evidence = Vec::new();
+    for number in
+        alerts.iter().filter(|it| it["has_evidence"] == true).filter_map(|it| it["id"].as_u64())
+    {
+        let (name, kept) = (
+            format!("alert-{number}.json"),
+            api.get::<Value>(&format!("alerts/{number}/evidence")).await?,
+        );
+        fs::write(folder.join(&name), kept.to_string() + "\n")?;
+        evidence.push(name);
+    }
+    let failed = |why: Error| Error {
+        message: format!("{} is written, and does not verify: {}", folder.display(), why.message),
+        ..why
+    };
+    let verified = check(folder, &cover).map_err(failed)?;
+    let mut lines =
+        vec![format!("Wrote {} records to {}. To check them:", verified.records, folder.display())];
+    lines.push(format!(
+        "  palisade verify {} --key {} --witness {}",
+        palisade_model::shell_word(&folder.to_string_lossy()),
+        verified.key,
+        cover.witness
+    ));
+    lines.extend((!evidence.is_empty()).then(|| {
+        format!("What the server refused from this device is in {}.", evidence.join(", "))
+    }));
+    let value = json!({
+        "path": folder.to_string_lossy(), "id": id, "baseline": cover.baseline, "records": verified.records,
+        "key": verified.key, "witness": cover.witness, "witnessed": verified.witnessed, "evidence": evidence,
+    });
+    Ok((value, lines))
+}
+
+/// How many records there are, if they verify.
+async fn verify_one(api: &Client, id: &str, baseline: u32) -> Result<u64> {
+    let (cover, folder) = (cover(api, id, Some(baseline)).await?, tempfile::tempdir()?);
+    if cover.size == 0 {
+        return Ok(0);
+    }
+    write(api, id, &cover, folder.path()).await?;
+    check(folder.path(), &cover).map(|it| it.records)
+}
+
+pub(super) async fn verify_all(api: &Client, only: Option<String>, output: Output) -> Result<i32> {
+    let devices = match only {
+        Some(id) => vec![api.get(&format!("devices/{}", part(&id))).await?],
+        None => api.all("devices?status=", "after").await?,
+    };
+    let (mut ledgers, mut records, mut failures) = (0, 0, Vec::new());
+    for device in &devices {
+        let id = plain(&device["id"]);
+        for baseline in 0..=device["baseline"].as_u64().unwrap_or(0) as u32 {
+            ledgers += 1;
+            match verify_one(api, &id, baseline).await {
+                Ok(count) => records += count,
+                Err(why) if why.exit_status() == 2 => {
+                    output.message(&format!("error: {id}, baseline {baseline}: {}", why.message));
+                    failures.push(json!({ "id": id, "baseline": baseline, "error": why.message }));
+                }
+                Err(other) => return Err(other),
+            }
+        }
+    }
+    let line = match failures.len() {
+        0 => format!("ok: {records} records verify. Ledgers: {ledgers}."),
+        count => format!("Ledgers that do not verify: {count} of {ledgers}."),
+    };
+    output.result(&json!({ "ok": failures.is_empty(), "ledgers": ledgers, "records": records, "failures": failures }), [line])?;
+    Ok(if failures.is_empty() { 0 } else { 2 })
+}

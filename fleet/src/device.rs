@@ -1,0 +1,280 @@
+//! What the server knows of one device, and how that changes. Nothing here does I/O.
+
+use jiff::Timestamp;
+use palisade_ledger::{Break, Extended, Keys, Mirror};
+use palisade_model::{CheckStatus, Hooks};
+use palisade_pack::protocol::Heartbeat;
+use serde::{Deserialize, Serialize};
+
+use crate::database::column;
+
+/// From the gravest down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    Revoked,
+    Retired,
+    Fork,
+    Rollback,
+    Gap,
+    Altered,
+    Left,
+    HooksOff,
+    Silent,
+    Ok,
+}
+
+impl Status {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Ok,
+        Self::Fork,
+        Self::Rollback,
+        Self::Gap,
+        Self::Altered,
+        Self::Left,
+        Self::HooksOff,
+        Self::Silent,
+        Self::Retired,
+        Self::Revoked,
+    ];
+    const BREAKS: [Self; 4] = [Self::Fork, Self::Rollback, Self::Gap, Self::Altered];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Revoked => "revoked",
+            Self::Retired => "retired",
+            Self::Fork => "fork",
+            Self::Rollback => "rollback",
+            Self::Gap => "gap",
+            Self::Altered => "altered",
+            Self::Left => "left",
+            Self::HooksOff => "hooks_off",
+            Self::Silent => "silent",
+            Self::Ok => "ok",
+        }
+    }
+
+    fn of(broken: Break) -> Self {
+        match broken {
+            Break::Fork => Self::Fork,
+            Break::Rollback => Self::Rollback,
+            Break::Gap => Self::Gap,
+            Break::Altered => Self::Altered,
+        }
+    }
+}
+
+/// It counts until it has both ended and been acknowledged. Silence needs only to end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    pub(crate) kind: Status,
+    pub(crate) detail: String,
+    pub(crate) since: Timestamp,
+    pub(crate) ongoing: bool,
+    pub(crate) acknowledged: bool,
+}
+
+/// The server's copy of one history of a device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Copy {
+    pub(crate) mirror: Mirror,
+    /// The latest that is cosigned, and the key that signed it.
+    pub(crate) checkpoint: Option<(String, String)>,
+    /// Retention has dropped the records before this one.
+    pub(crate) kept_from: u64,
+    /// The device's leave for that.
+    pub(crate) consent: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Device {
+    pub(crate) id: String,
+    /// Every key that it has had. The last is the one that counts.
+    pub(crate) keys: Vec<String>,
+    /// Those of its invitation, before any move.
+    pub(crate) groups: Vec<String>,
+    pub(crate) invitation: String,
+    pub(crate) enrolled: Timestamp,
+    pub(crate) last_seen: Timestamp,
+    /// `Revoked` or `Retired`.
+    pub(crate) ended: Option<Status>,
+    pub(crate) heartbeat: Heartbeat,
+    pub(crate) copy: Copy,
+    /// The copies from before each re-baseline.
+    pub(crate) earlier: Vec<Copy>,
+    pub(crate) troubles: Vec<Trouble>,
+    /// Troubles that have no alert yet.
+    #[serde(skip)]
+    pub(crate) raised: Vec<Trouble>,
+    #[serde(skip)]
+    pub(crate) revision: i64,
+}
+
+impl Device {
+    pub(crate) fn new(id: &str, keys: &Keys, now: Timestamp) -> Self {
+        Self {
+            id: id.into(),
+            keys: keys.all().map(ToString::to_string).collect(),
+            groups: Vec::new(),
+            invitation: String::new(),
+            enrolled: now,
+            last_seen: now,
+            ended: None,
+            heartbeat: Heartbeat::default(),
+            copy: Copy::default(),
+            earlier: Vec::new(),
+            troubles: Vec::new(),
+            raised: Vec::new(),
+            revision: 0,
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.ended.or(self.troubles.iter().map(|it| it.kind).min()).unwrap_or(Status::Ok)
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{}@{}", column(&self.heartbeat.user, 64), column(&self.heartbeat.hostname, 100))
+    }
+
+    pub(crate) fn baseline(&self) -> i64 {
+        self.earlier.len() as i64
+    }
+
+    pub(crate) fn copy_at(&mut self, baseline: i64) -> Option<&mut Copy> {
+        self.earlier.iter_mut().chain([&mut self.copy]).nth(usize::try_from(baseline).ok()?)
+    }
+
+    /// Whether its silence would be news.
+    pub(crate) fn is_expected(&self) -> bool {
+        self.ended.is_none()
+            && !self
+                .troubles
+                .iter()
+                .any(|it| it.ongoing && matches!(it.kind, Status::Silent | Status::Left))
+    }
+
+    /// Whether `keys` are this device's, now or in some past.
+    pub(crate) fn owns(&self, keys: &Keys) -> bool {
+        keys.all().any(|it| self.keys.contains(&it.to_string()))
+    }
+
+    /// Whether `keys` follow from the last key that the server knew. After a re-baseline, any of
+    /// its own may begin the new copy.
+    pub(crate) fn is_current(&self, keys: &Keys) -> bool {
+        !self.earlier.is_empty() && self.copy.mirror.size == 0
+            || keys.all().any(|it| self.keys.last() == Some(&it.to_string()))
+    }
+
+    /// `detail` is `None` where the condition does not hold now.
+    pub(crate) fn observe(&mut self, kind: Status, detail: Option<String>, now: Timestamp) {
+        match (self.troubles.iter_mut().find(|it| it.kind == kind), detail) {
+            (Some(known), detail) => known.ongoing = detail.is_some(),
+            (None, Some(detail)) => {
+                let trouble = Trouble {
+                    kind,
+                    detail: column(&detail, 500),
+                    since: now,
+                    ongoing: true,
+                    acknowledged: false,
+                };
+                self.raised.push(trouble.clone());
+                self.troubles.push(trouble);
+            }
+            (None, None) => {}
+        }
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        self.troubles.retain(|it| it.ongoing || !it.acknowledged && it.kind != Status::Silent);
+    }
+
+    pub(crate) fn hear(&mut self, heartbeat: Option<&Heartbeat>, now: Timestamp) {
+        self.last_seen = now;
+        self.observe(Status::Silent, None, now);
+        let Some(new) = heartbeat else { return };
+        let old = std::mem::replace(&mut self.heartbeat, new.clone());
+        let (before, hooks) = (&old.doctor.hooks, &new.doctor.hooks);
+        // An uninstall leaves nothing on the device to show for it, so it is over as it happens.
+        let removed = before.iter().find(|(host, it)| {
+            **it != Hooks::Missing && hooks.get(*host).is_none_or(|it| *it == Hooks::Missing)
+        });
+        if let Some((host, _)) = removed {
+            self.observe(
+                Status::HooksOff,
+                Some(format!("Palisade was uninstalled from {host}")),
+                now,
+            );
+        }
+        let off = hooks.iter().find(|(_, it)| **it == Hooks::Off).map(|(host, _)| {
+            let check = new.doctor.checks.iter().find(|it| it.name == *host);
+            format!("{host}: {}", check.map_or("its hooks are off", |it| &it.detail))
+        });
+        self.observe(Status::HooksOff, off, now);
+        self.observe(
+            Status::Left,
+            new.leaving.then(|| "its user took it out of the fleet".into()),
+            now,
+        );
+    }
+
+    /// Judges a batch that starts where the copy ends. The copy grows only if it is good.
+    pub(crate) fn take(
+        &mut self,
+        keys: &Keys,
+        lines: &[u8],
+        checkpoint: Option<&str>,
+        now: Timestamp,
+    ) -> Result<Extended, String> {
+        let judged = match self.is_current(keys) {
+            true => self.copy.mirror.extend(keys, lines, checkpoint),
+            false => Err((Break::Rollback, "it signs with a key that it had retired".into())),
+        };
+        let own_check = self
+            .heartbeat
+            .doctor
+            .checks
+            .iter()
+            .find(|it| it.name == "ledger" && it.status == CheckStatus::Fail);
+        let own_check = own_check.map(|it| format!("its ledger does not verify: {}", it.detail));
+        for kind in Status::BREAKS {
+            let found = judged
+                .as_ref()
+                .err()
+                .filter(|(it, _)| Status::of(*it) == kind)
+                .map(|(_, why)| why.clone());
+            self.observe(
+                kind,
+                found.or(own_check.clone().filter(|_| kind == Status::Altered)),
+                now,
+            );
+        }
+        let extended =
+            judged.map_err(|(kind, why)| format!("{}: {why}", Status::of(kind).name()))?;
+        self.copy.mirror = extended.mirror.clone();
+        let current = keys.current.to_string();
+        if self.keys.last() != Some(&current) {
+            self.keys.extend(Vec::from_iter(
+                keys.all().map(ToString::to_string).filter(|it| !self.keys.contains(it)),
+            ));
+            self.keys.retain(|it| *it != current);
+            self.keys.push(current);
+        }
+        Ok(extended)
+    }
+
+    pub(crate) fn acknowledge(&mut self) {
+        self.troubles.iter_mut().for_each(|it| it.acknowledged = true);
+        self.settle();
+    }
+
+    /// Keeps the copy as it is, and begins another with whatever the device sends next.
+    pub(crate) fn rebaseline(&mut self) {
+        if self.copy.mirror.size > 0 {
+            self.earlier.push(std::mem::take(&mut self.copy));
+        }
+        self.troubles.retain(|it| !Status::BREAKS.contains(&it.kind));
+        self.heartbeat.doctor.checks.retain(|it| it.name != "ledger");
+    }
+}

@@ -1,0 +1,49 @@
+//! `palisade-fleet`: the server, its console, and the admin's commands.
+//!
+//! Internal to Palisade: its commands and routes are stable, and its Rust is not.
+
+mod access;
+mod alerts;
+mod app;
+mod arguments;
+mod batches;
+mod catalog;
+mod commands;
+mod console;
+mod database;
+mod device;
+mod devices;
+mod error;
+mod index;
+mod ingest;
+mod metrics;
+mod preview;
+mod publish;
+mod rate;
+mod routes;
+mod search;
+mod serve;
+
+use clap::Parser;
+
+use crate::arguments::Arguments;
+use crate::commands::Output;
+use crate::error::Error;
+
+fn main() {
+    let Arguments { json, place, command } = Arguments::try_parse().unwrap_or_else(|error| {
+        let _ = error.print();
+        std::process::exit(if error.use_stderr() { 6 } else { 0 });
+    });
+    let output = Output { json };
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(palisade_policy::STACK_BYTES)
+        .build();
+    let done = runtime.map_err(Error::from).and_then(|runtime| {
+        let done = runtime.block_on(commands::dispatch(command, &place, output));
+        runtime.shutdown_background();
+        done
+    });
+    std::process::exit(done.unwrap_or_else(|error| output.failure(&error)));
+}

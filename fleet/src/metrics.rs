@@ -1,0 +1,106 @@
+//! Prometheus metrics.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sqlx::query_scalar;
+
+use crate::app::App;
+use crate::device::Status;
+use crate::error::Result;
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Of this server, since it started.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) records: Counter,
+    pub(crate) batches: Counter,
+    pub(crate) refused_batches: Counter,
+    pub(crate) webhook_failures: Counter,
+    /// By the first digit of the status, less one.
+    pub(crate) responses: [Counter; 5],
+    /// When the database last answered.
+    answered: Mutex<Option<Instant>>,
+}
+
+impl Counters {
+    pub(crate) fn note_answer(&self) {
+        *self.answered.lock() = Some(Instant::now());
+    }
+
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.answered.lock().is_some_and(|it| it.elapsed() < Duration::from_secs(3))
+    }
+}
+
+impl App {
+    pub(crate) async fn metrics(&self) -> Result<String> {
+        let (counters, census) = (&self.counters, self.census().await?);
+        let open: i64 = query_scalar("SELECT count(*) FROM alerts WHERE acknowledged_by = ''")
+            .fetch_one(self.pool())
+            .await?;
+        let one = |value: u64| vec![(String::new(), value)];
+        let statuses =
+            Status::ALL.map(|it| (format!("{{status=\"{}\"}}", it.name()), census.count(it)));
+        let classes = (1..)
+            .zip(&counters.responses)
+            .map(|(class, it)| (format!("{{class=\"{class}xx\"}}"), it.get()));
+        let families = [
+            ("devices", "Devices in the fleet", statuses.into()),
+            ("records", "Records that the devices' current ledgers cover", one(census.records)),
+            ("unacknowledged_alerts", "Alerts that no admin has acknowledged", one(open as u64)),
+            (
+                "waiting_devices",
+                "Devices that wait for news at this server",
+                one(self.catalog.receiver_count() as u64),
+            ),
+            (
+                "records_stored_total",
+                "Records that this server verified and stored",
+                one(counters.records.get()),
+            ),
+            (
+                "batches_stored_total",
+                "Batches that this server stored",
+                one(counters.batches.get()),
+            ),
+            (
+                "batches_refused_total",
+                "Batches that did not continue their ledger",
+                one(counters.refused_batches.get()),
+            ),
+            (
+                "webhook_failures_total",
+                "Webhook calls that failed",
+                one(counters.webhook_failures.get()),
+            ),
+            ("responses_total", "Responses of this server", classes.collect()),
+        ];
+        let mut text = String::new();
+        for (name, help, samples) in families {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            writeln!(
+                text,
+                "# HELP palisade_fleet_{name} {help}.\n# TYPE palisade_fleet_{name} {kind}"
+            )?;
+            samples.iter().try_for_each(|(labels, value)| {
+                writeln!(text, "palisade_fleet_{name}{labels} {value}")
+            })?;
+        }
+        Ok(text)
+    }
+}

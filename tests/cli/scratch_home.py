@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -213,3 +215,29 @@ class Home:
 
     def stop(self) -> None:
         self.palisade("daemon", "stop", cwd="/", check=True)
+
+
+@contextmanager
+def scratch_folder(*programs: str) -> Iterator[Path]:
+    """A folder to make homes in, with a copy of each of the built `programs`."""
+    built = Path(os.environ.get("PALISADE_BIN", Path(__file__).parents[2] / "target/debug"))
+    # The default pack lets commands write the temporary folders, and real homes are not in them.
+    places = [Path("/srv") if IS_ROOT else Path.home(), Path("/var/tmp")]
+    parent = next(it for it in places if os.access(it, os.W_OK))
+    with tempfile.TemporaryDirectory(prefix="palisade-cli-", dir=parent) as name:
+        scratch = Path(name).resolve()
+        scratch.chmod(0o755)
+        # The checkout may be out of reach of the user that Palisade runs as.
+        for program in programs:
+            Path(shutil.copyfile(built / program, scratch / program)).chmod(0o755)
+        yield scratch
+
+
+@contextmanager
+def home_in(scratch: Path) -> Iterator[Home]:
+    """Makes a `Home`, and then stops its daemon."""
+    home = Home(Path(tempfile.mkdtemp(dir=scratch)), scratch)
+    try:
+        yield home
+    finally:
+        home.stop()

@@ -7,7 +7,7 @@ export PALISADE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(PALISADE_TOOLS)/venv/bin:$(PATH)
 export PYTHONDONTWRITEBYTECODE := 1
 
-.PHONY: build release setup lint test demo bench install
+.PHONY: build release setup lint test demo bench bench-fleet install
 .NOTPARALLEL:
 
 build:
@@ -36,6 +36,11 @@ bench:
 	scripts/setup bench
 	cargo build --release --locked -p palisade -p palisade-ledger --bins --example fill
 	PALISADE_BIN="$(TARGET)/release" python3 bench/run.py
+
+bench-fleet:
+	scripts/setup
+	cargo build --release --locked -p palisade -p palisade-fleet --bins --example simulate
+	PALISADE_BIN="$(TARGET)/release" python3 bench/fleet.py
 
 install:
 	cargo install --locked --path cli

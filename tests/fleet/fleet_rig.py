@@ -146,7 +146,7 @@ class Postgres:
         eventually(lambda: not any(map(is_alive, children)))
 
     def stop(self) -> None:
-        self.process.send_signal(signal.SIGINT)
+        self.process.send_signal(signal.SIGQUIT)
         self.process.wait(PATIENCE)
 
     def psql(self, script: str, database: str = "postgres") -> str:

@@ -7,7 +7,7 @@ export PALISADE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(PALISADE_TOOLS)/venv/bin:$(PATH)
 export PYTHONDONTWRITEBYTECODE := 1
 
-.PHONY: build release setup lint test demo bench bench-fleet install
+.PHONY: build release setup lint test demo bench bench-fleet install install-fleet
 .NOTPARALLEL:
 
 build:
@@ -44,3 +44,6 @@ bench-fleet:
 
 install:
 	cargo install --locked --path cli
+
+install-fleet:
+	cargo install --locked --path fleet

@@ -42,6 +42,8 @@ pub(crate) struct App {
     pub(crate) envelopes: tokio::sync::Mutex<Vec<(u64, Bytes)>>,
     /// One permit for each byte of the batches in hand.
     pub(crate) room: Semaphore,
+    /// The same for those that are still arriving, as they are packed.
+    pub(crate) porch: Semaphore,
     /// For the work that takes a core or many megabytes.
     pub(crate) heavy: Semaphore,
     pub(crate) rates: Mutex<Rates>,
@@ -64,7 +66,8 @@ impl App {
             trust,
             settings,
             envelopes: Default::default(),
-            room: Semaphore::new(3 * MOST_BATCH_BYTES),
+            room: Semaphore::new(2 * MOST_BATCH_BYTES),
+            porch: Semaphore::new(2 * MOST_BATCH_BYTES),
             heavy: Semaphore::new(2),
             rates: Mutex::default(),
             counters: Counters::default(),
@@ -82,8 +85,8 @@ impl App {
 
     /// Waits until `bytes` more may be held in memory. Small batches need no room, so that a few slow
     /// senders of large ones cannot hold up a fleet.
-    pub(crate) async fn room_for(&self, bytes: usize) -> Result<SemaphorePermit<'_>> {
-        let waiting = self.room.acquire_many(bytes.saturating_sub(SMALL_BATCH_BYTES) as u32);
+    pub(crate) async fn room_in(room: &Semaphore, bytes: usize) -> Result<SemaphorePermit<'_>> {
+        let waiting = room.acquire_many(bytes.saturating_sub(SMALL_BATCH_BYTES) as u32);
         Ok(tokio::time::timeout(Duration::from_secs(10), waiting)
             .await
             .map_err(|_| Error::contended())??)

@@ -12,6 +12,7 @@ use sqlx::{AnyConnection, query, query_as, query_scalar};
 use crate::app::App;
 use crate::database::{now, time};
 use crate::device::Device;
+use crate::devices::ATTEMPTS;
 use crate::error::{Error, Result};
 use crate::index::{self, DAY, Index};
 
@@ -249,18 +250,23 @@ impl App {
 
     /// First, so that an export never begins among records that are going.
     async fn keep_from(&self, id: &str, baseline: i64, before: i64) -> Result<bool> {
-        let mut device = self.device(id).await?;
         let covers = |it: &(String, String)| {
             palisade_ledger::claimed_size(&it.0).is_some_and(|size| size > before as u64)
         };
-        let Some(copy) = device
-            .copy_at(baseline)
-            .filter(|it| !it.consent.is_empty() && it.checkpoint.as_ref().is_some_and(covers))
-        else {
-            return Ok(false);
-        };
-        copy.kept_from = copy.kept_from.max(before as u64);
-        device.save(&mut *self.pool().acquire().await?, "").await
+        for _ in 0..ATTEMPTS {
+            let mut device = self.device(id).await?;
+            let Some(copy) = device
+                .copy_at(baseline)
+                .filter(|it| !it.consent.is_empty() && it.checkpoint.as_ref().is_some_and(covers))
+            else {
+                break;
+            };
+            copy.kept_from = copy.kept_from.max(before as u64);
+            if device.save(&mut *self.pool().acquire().await?, "").await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Newest first, so that a server that dies halfway leaves the ledger due.
@@ -274,7 +280,7 @@ impl App {
             .await?
         {
             let terms = serde_json::to_string(
-                &Index::of(device, &unpack(&packed).unwrap_or_default(), now()).terms,
+                &Index::of(device, &unpack(&packed).unwrap_or_default(), None, now()).terms,
             )?;
             let mut change = self.pool().begin().await?;
             query("DELETE FROM batches WHERE id = $1").bind(id).execute(&mut *change).await?;

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use palisade_model::Mode;
 use palisade_pack::protocol::Offer;
-use palisade_pack::{Order, Trust, Trusts};
+use palisade_pack::{Order, Pack, Refusal, Trust, Trusts};
+use palisade_seal::envelope::Signed;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -60,6 +61,15 @@ impl Catalog {
         }
     }
 
+    /// Whether a pack may be published, and if so whether it brings in new keys.
+    pub(crate) fn admits(&self, signed: &Signed<Pack>, now: Timestamp) -> Result<bool, Refusal> {
+        let (rotates, pack) = (self.trusts.clone().admit(signed)?, &signed.contents);
+        if let Some(last) = self.packs.last().filter(|it| it.version >= pack.version) {
+            return Err(Refusal::Older(pack.version, last.version));
+        }
+        pack.expired(now).map_or(Ok(rotates), |at| Err(Refusal::Expired(at)))
+    }
+
     pub(crate) fn groups<'a>(&'a self, id: &str, first: &'a [String]) -> &'a [String] {
         Order::groups_after(&self.orders, id, first)
     }
@@ -67,20 +77,18 @@ impl Catalog {
     /// `first_groups` are those of the device's invitation.
     pub(crate) fn offer(&self, id: &str, first_groups: &[String], now: Timestamp) -> Offer {
         let groups = self.groups(id, first_groups);
-        let fits = |it: &&Published| {
-            it.is_for(groups) && it.expires.is_none_or(|it| it > now) && it.reaches(id)
-        };
+        // Even one that has expired: the pack before it may be one that it was made to tighten.
+        let fits = |it: &&Published| it.is_for(groups) && it.reaches(id);
         let pack = self.packs.iter().rfind(fits).map(|it| it.version);
         let own = self
             .orders
             .iter()
             .zip(&self.envelopes)
             .filter(|(it, _)| it.expires > now && it.is_for(id, groups));
-        let (ids, orders): (Vec<_>, Vec<_>) =
-            own.map(|(order, envelope)| (&order.id, envelope.clone())).unzip();
+        let orders = Vec::from_iter(own.map(|(_, envelope)| envelope.clone()));
         let rotations = Vec::from_iter(self.trusts.rotations.iter().map(|(version, _)| *version));
         Offer {
-            news: palisade_seal::short_digest(format!("{pack:?} {rotations:?} {ids:?}")),
+            news: palisade_seal::short_digest(format!("{pack:?} {rotations:?} {orders:?}")),
             pack,
             rotations,
             orders,

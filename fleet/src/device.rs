@@ -1,11 +1,12 @@
 //! What the server knows of one device, and how that changes. Nothing here does I/O.
 
 use jiff::Timestamp;
-use palisade_ledger::{Break, Extended, Keys, Mirror};
+use palisade_ledger::{Break, Extended, Head, Keys, Mirror, whole_lines};
 use palisade_model::{CheckStatus, Hooks};
 use palisade_pack::protocol::Heartbeat;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Catalog;
 use crate::database::column;
 
 /// From the gravest down.
@@ -19,19 +20,21 @@ pub(crate) enum Status {
     Gap,
     Altered,
     Left,
+    WrongPack,
     HooksOff,
     Silent,
     Ok,
 }
 
 impl Status {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Ok,
         Self::Fork,
         Self::Rollback,
         Self::Gap,
         Self::Altered,
         Self::Left,
+        Self::WrongPack,
         Self::HooksOff,
         Self::Silent,
         Self::Retired,
@@ -48,6 +51,7 @@ impl Status {
             Self::Gap => "gap",
             Self::Altered => "altered",
             Self::Left => "left",
+            Self::WrongPack => "wrong_pack",
             Self::HooksOff => "hooks_off",
             Self::Silent => "silent",
             Self::Ok => "ok",
@@ -84,6 +88,8 @@ pub(crate) struct Copy {
     pub(crate) kept_from: u64,
     /// The device's leave for that.
     pub(crate) consent: String,
+    /// The time in its last record.
+    pub(crate) ends_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,6 +174,12 @@ impl Device {
 
     /// `detail` is `None` where the condition does not hold now.
     pub(crate) fn observe(&mut self, kind: Status, detail: Option<String>, now: Timestamp) {
+        // What comes back is news again. Two machines with one key would break a ledger by turns.
+        let is_spent = |it: &Trouble| {
+            !it.ongoing
+                && (!Status::BREAKS.contains(&kind) || now.duration_since(it.since).as_hours() >= 1)
+        };
+        self.troubles.retain(|it| !(it.kind == kind && detail.is_some() && is_spent(it)));
         match (self.troubles.iter_mut().find(|it| it.kind == kind), detail) {
             (Some(known), detail) => known.ongoing = detail.is_some(),
             (None, Some(detail)) => {
@@ -219,6 +231,25 @@ impl Device {
         );
     }
 
+    /// Before the heartbeat is heard. A pack from `/etc/palisade` need not have been published.
+    pub(crate) fn check_pack(&mut self, new: &Heartbeat, catalog: &Catalog, now: Timestamp) {
+        let published = catalog.packs.iter().find(|it| Some(it.version) == new.pack_version);
+        let is_fleets = |key: &String| catalog.trusts.from(0).any(|it| it.keys.contains(key));
+        let wrong = if published
+            .is_some_and(|it| new.pack_digest.as_ref().is_some_and(|digest| *digest != it.digest))
+        {
+            Some("its pack is not the one that was published under that version".into())
+        } else if !new.pack_keys.iter().all(is_fleets) {
+            Some("it takes packs from keys that are not the fleet's".into())
+        } else {
+            self.heartbeat
+                .pack_version
+                .filter(|_| new.pack_version < self.heartbeat.pack_version)
+                .map(|it| format!("it no longer has pack {it}"))
+        };
+        self.observe(Status::WrongPack, wrong, now);
+    }
+
     /// Judges a batch that starts where the copy ends. The copy grows only if it is good.
     pub(crate) fn take(
         &mut self,
@@ -253,6 +284,10 @@ impl Device {
         let extended =
             judged.map_err(|(kind, why)| format!("{}: {why}", Status::of(kind).name()))?;
         self.copy.mirror = extended.mirror.clone();
+        self.copy.ends_at = whole_lines(lines)
+            .next_back()
+            .and_then(|it| Head::of(it)?.timestamp())
+            .or(self.copy.ends_at);
         let current = keys.current.to_string();
         if self.keys.last() != Some(&current) {
             self.keys.extend(Vec::from_iter(

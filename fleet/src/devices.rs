@@ -1,6 +1,7 @@
 //! Devices in the database, and what an admin does with them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use palisade_pack::protocol::is_device_id;
@@ -18,6 +19,8 @@ use crate::error::{Error, Result};
 /// How often a change is tried again, when another server changed the same row first.
 pub(crate) const ATTEMPTS: usize = 8;
 pub(crate) const MOST_LISTED: i64 = 1000;
+/// After an outage of the server's own, a device that was there all along is back by then.
+const RETURN_WITHIN: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -235,6 +238,9 @@ impl App {
 
     pub(crate) async fn notice_silence(&self) -> Result<()> {
         let (now, after) = (Timestamp::now(), self.settings.silent_after);
+        if self.counters.healthy_for() < after.min(RETURN_WITHIN) {
+            return Ok(());
+        }
         let sql =
             "SELECT revision, body FROM devices WHERE expected = 1 AND last_seen < $1 LIMIT 1000";
         let since = now.as_second().saturating_sub_unsigned(after.as_secs());

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use jiff::Timestamp;
 use palisade_model::{Applied, Effect, Entry, Finding, Mode, Record, endpoint};
 use sha2::{Digest, Sha256};
 
 use crate::database::column;
 
-/// Of one record. A longer line is found by its first words alone.
-const WORDS: usize = 200;
+/// Distinct words in one batch. Those past it are not found.
+const WORDS: usize = 100_000;
 /// Of one batch, whose device chooses the ids.
 const RULES: usize = 200;
 pub(crate) const DAY: i64 = 86_400;
@@ -63,25 +64,29 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn of(device: &str, lines: &[u8], now: i64) -> Self {
+    /// After a re-baseline, the denials up to `counted_until` come a second time.
+    pub(crate) fn of(
+        device: &str,
+        lines: &[u8],
+        counted_until: Option<Timestamp>,
+        now: i64,
+    ) -> Self {
         let (mut index, mut terms) = (Self::default(), BTreeSet::from([term("device", device)]));
         let mut seen_words = HashSet::new();
         for Record { time, entry, .. } in records(lines) {
             terms.extend(entry.session().map(|it| term("session", it)));
             terms.extend(entry.rules().into_iter().take(RULES).map(|it| term("rule", it)));
             terms.extend(verdict(&entry).map(|it| term("verdict", &it.to_string())));
-            for word in words(&text(&entry).unwrap_or_default()).take(WORDS) {
-                if !seen_words.contains(word) {
+            for word in words(&text(&entry).unwrap_or_default()) {
+                if seen_words.len() < WORDS && !seen_words.contains(word) {
                     terms.insert(term("word", word));
                     seen_words.insert(word.to_string());
                 }
             }
-            if denials(&entry).next().is_some() {
-                index.count(
-                    &entry,
-                    time.parse().map_or(now, |it: jiff::Timestamp| it.as_second().clamp(0, now))
-                        / DAY,
-                );
+            if denials(&entry).next().is_some()
+                && let Some(time) = time.parse().ok().filter(|it| Some(*it) > counted_until)
+            {
+                index.count(&entry, Timestamp::as_second(time).clamp(0, now) / DAY);
             }
         }
         Self { terms: terms.into_iter().collect(), ..index }

@@ -10,6 +10,7 @@ use sqlx::{query, query_as};
 
 use crate::app::App;
 use crate::batches::Arrival;
+use crate::catalog::Catalog;
 use crate::device::{Device, Status};
 use crate::devices::ATTEMPTS;
 use crate::error::{Error, Result};
@@ -98,7 +99,8 @@ impl App {
             if device.revision == 0 {
                 device.heartbeat = heartbeat.clone();
             }
-            (device.invitation, device.ended) = (invitation.clone(), None);
+            (device.invitation, device.ended, device.heartbeat.pack_version) =
+                (invitation.clone(), None, None);
             device.groups = groups.split_whitespace().map(String::from).collect();
             device.hear(None, now);
             if device.save(&mut change, "").await? {
@@ -117,23 +119,26 @@ impl App {
         delivery: Delivery<'_>,
     ) -> Result<SyncReply> {
         let Delivery { keys, message, lines, .. } = delivery;
+        let catalog = self.fresh_catalog().await?;
         for _ in 0..ATTEMPTS {
             if message.from != device.copy.mirror.size {
-                return self.reply(&device, message, false, None).await;
+                return Ok(self.reply(&catalog, &device, message, false, None));
             }
             let now = Timestamp::now();
             // A retired key may be a thief's, so it speaks only against itself.
             if device.is_current(keys) {
+                message.heartbeat.iter().for_each(|it| device.check_pack(it, &catalog, now));
                 device.hear(message.heartbeat.as_ref(), now);
             }
             let taken = device.take(keys, lines, message.checkpoint.as_deref(), now);
             let checkpoint =
                 taken.as_ref().ok().and_then(|it| self.cosign(&mut device, it, keys, now));
+            let counted_until = device.earlier.iter().filter_map(|it| it.ends_at).max();
             let batch = taken
                 .as_ref()
                 .ok()
                 .filter(|_| !lines.is_empty())
-                .map(|it| (it, Index::of(&device.id, lines, now.as_second())));
+                .map(|it| (it, Index::of(&device.id, lines, counted_until, now.as_second())));
             let evidence = if taken.is_err() && !device.raised.is_empty() {
                 delivery.evidence(&device)
             } else {
@@ -159,7 +164,7 @@ impl App {
             self.counters.batches.add(batch.is_some().into());
             self.counters.records.add(batch.map_or(0, |(it, _)| it.mirror.size - it.first));
             self.counters.refused_batches.add(taken.is_err().into());
-            return self.reply(&device, message, taken.is_ok(), taken.err()).await;
+            return Ok(self.reply(&catalog, &device, message, taken.is_ok(), taken.err()));
         }
         Err(Error::contended())
     }
@@ -187,16 +192,17 @@ impl App {
         Some(cosigned)
     }
 
-    async fn reply(
+    fn reply(
         &self,
+        catalog: &Catalog,
         device: &Device,
         message: &protocol::Sync,
         accepted: bool,
         broken: Option<String>,
-    ) -> Result<SyncReply> {
-        let offer = self.fresh_catalog().await?.offer(&device.id, &device.groups, Timestamp::now());
+    ) -> SyncReply {
+        let offer = catalog.offer(&device.id, &device.groups, Timestamp::now());
         let offer = Offer { pack: offer.pack.filter(|it| *it >= message.keys_since), ..offer };
-        Ok(SyncReply {
+        SyncReply {
             accepted,
             stored: device.copy.mirror.size,
             broken,
@@ -204,6 +210,6 @@ impl App {
             offer: Some(offer).filter(|it| message.news.as_ref() != Some(&it.news)),
             interval_seconds: (self.settings.silent_after.as_secs() / 4)
                 .clamp(1, LONGEST_INTERVAL_SECONDS),
-        })
+        }
     }
 }

@@ -13,6 +13,7 @@ mod console;
 mod database;
 mod device;
 mod devices;
+mod doubts;
 mod error;
 mod index;
 mod ingest;

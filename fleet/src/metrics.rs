@@ -11,6 +11,8 @@ use crate::app::App;
 use crate::device::Status;
 use crate::error::Result;
 
+const STALE: Duration = Duration::from_secs(3);
+
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
 
@@ -33,17 +35,26 @@ pub(crate) struct Counters {
     pub(crate) webhook_failures: Counter,
     /// By the first digit of the status, less one.
     pub(crate) responses: [Counter; 5],
-    /// When the database last answered.
-    answered: Mutex<Option<Instant>>,
+    /// Since when the database has answered without a break, and when it last did.
+    answered: Mutex<Option<(Instant, Instant)>>,
 }
 
 impl Counters {
     pub(crate) fn note_answer(&self) {
-        *self.answered.lock() = Some(Instant::now());
+        let (mut answered, now) = (self.answered.lock(), Instant::now());
+        // A slow moment is no outage, and must not put off noticing a silent device for ever.
+        let since = answered
+            .filter(|(_, last)| last.elapsed() < 10 * STALE)
+            .map_or(now, |(since, _)| since);
+        *answered = Some((since, now));
+    }
+
+    pub(crate) fn healthy_for(&self) -> Duration {
+        self.answered.lock().map(|(since, last)| last - since).unwrap_or_default()
     }
 
     pub(crate) fn is_healthy(&self) -> bool {
-        self.answered.lock().is_some_and(|it| it.elapsed() < Duration::from_secs(3))
+        self.answered.lock().is_some_and(|(_, last)| last.elapsed() < STALE)
     }
 }
 

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use palisade_evidence::describe;
-use palisade_model::{Decision, Effect, Entry, Layer, Record};
+use palisade_model::{Decision, Entry, Layer, Record};
 use palisade_pack::Pack;
 use palisade_policy::{
-    Circumstances, LayerFiles, Policy, ProjectLayer, Replay, Replayed, Scene, UserLayer,
+    Circumstances, LayerFiles, Policy, ProjectLayer, Replay, Replayed, Said, Scene, UserLayer,
 };
 use serde::Serialize;
 use sqlx::query_as;
@@ -37,24 +37,24 @@ pub(crate) struct Change {
     pub(crate) time: String,
     pub(crate) session: String,
     pub(crate) call: String,
-    pub(crate) was: Effect,
-    pub(crate) now: Effect,
+    pub(crate) was: Said,
+    pub(crate) now: Said,
     pub(crate) rules: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct ByRule {
     pub(crate) rule: String,
-    pub(crate) was: Effect,
-    pub(crate) now: Effect,
+    pub(crate) was: Said,
+    pub(crate) now: Said,
     pub(crate) calls: u64,
 }
 
 #[derive(Default, Serialize)]
 pub(crate) struct Preview {
     pub(crate) title: String,
-    /// Why `publish` would refuse it for its signatures.
-    pub(crate) unsigned: Option<String>,
+    /// Why it cannot be published.
+    pub(crate) obstacle: Option<String>,
     pub(crate) examined: u64,
     /// Recorded as digests alone, or apart from the call that they belong to.
     pub(crate) undecidable: u64,
@@ -96,7 +96,8 @@ fn difference(
     let own_rules = entry.findings().iter().filter(|it| {
         it.rules.iter().any(|it| matches!(it.layer, Layer::User | Layer::Project | Layer::Guard))
     });
-    let verdict = own_rules.map(|it| it.effect).fold(new.verdict, Effect::max);
+    let verdict =
+        own_rules.map(|it| Said::of(std::slice::from_ref(it))).fold(new.verdict, Said::max);
     let is_news = old != new || permits_count(before) && !permits_count(after);
     (is_news && verdict != new.recorded).then_some(Replayed { verdict, ..new })
 }
@@ -142,7 +143,7 @@ impl Preview {
             };
             self.changed += 1;
             // What is let through is explained by the rule that used to stand against it.
-            let rules = if now == Effect::Allow {
+            let rules = if now == Said::Allow {
                 entry.rules().into_iter().map(String::from).collect()
             } else {
                 rules
@@ -224,14 +225,11 @@ impl App {
 
     pub(crate) async fn preview(&self, text: &str, calls: Option<usize>) -> Result<Preview> {
         let signed = Pack::parse(text)?;
-        let unsigned = self
-            .fresh_catalog()
-            .await?
-            .trusts
-            .clone()
-            .admit(&signed)
-            .err()
-            .map(|it| it.to_string());
+        let catalog = self.fresh_catalog().await?;
+        let obstacle = match catalog.packs.iter().any(|it| it.digest == signed.digest()) {
+            true => Some("it is published already".into()),
+            false => catalog.admits(&signed, Timestamp::now()).err().map(|it| it.to_string()),
+        };
         let pack = signed.contents;
         let (samples, partial) =
             self.samples(&pack, calls.unwrap_or(USUAL_CALLS).clamp(1, MOST_CALLS)).await?;
@@ -247,7 +245,7 @@ impl App {
         }
         self.compute(move || {
             let mut preview =
-                Preview { title: pack.title(), unsigned, partial, ..Preview::default() };
+                Preview { title: pack.title(), obstacle, partial, ..Preview::default() };
             let (mut candidate, deadline) = (alone(Some(&pack))?, Instant::now() + PATIENCE);
             for (present, samples) in groups.into_values() {
                 let mut present = alone(present.as_ref())?;

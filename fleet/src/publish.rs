@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use jiff::Timestamp;
-use palisade_pack::{Directive, Order, Pack, Refusal};
+use jiff::{SignedDuration, Timestamp};
+use palisade_pack::{Order, Pack, Refusal};
 use palisade_seal::envelope::EnvelopeError;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,16 +15,21 @@ use crate::access::Actor;
 use crate::app::App;
 use crate::catalog::{Catalog, Published};
 use crate::database::now;
+use crate::doubts;
 use crate::error::{Error, Result};
 
 const ENVELOPES_KEPT: usize = 3;
+
+/// The id, groups and pack version of a device that is still in the fleet.
+pub(crate) type Member = (String, Vec<String>, u64);
 
 /// How far a pack has come.
 #[derive(Serialize)]
 pub(crate) struct Rollout {
     #[serde(flatten)]
     pub(crate) pack: Published,
-    /// Devices in its groups, those of them that the rollout has reached, and those that run it.
+    /// Devices in its groups that have not moved on, those of them that the rollout has reached,
+    /// and those that run it.
     pub(crate) devices: u64,
     pub(crate) offered: u64,
     pub(crate) running: u64,
@@ -118,17 +123,14 @@ impl App {
             parsed => parsed?,
         };
         let (pack, digest) = (signed.contents.clone(), signed.digest());
-        let rotates = catalog.trusts.clone().admit(&signed)?;
+        catalog.trusts.clone().admit(&signed)?;
         if let Some(known) = catalog.packs.iter().find(|it| it.digest == digest) {
             return match rollout {
                 Some(percent) => self.roll_out(actor, known.version, percent).await,
                 None => Ok(json!(known)),
             };
-        } else if let Some(last) = catalog.packs.last().filter(|it| it.version >= pack.version) {
-            return Err(Refusal::Older(pack.version, last.version).into());
-        } else if let Some(at) = pack.expired(Timestamp::now()) {
-            return Err(Refusal::Expired(at).into());
         }
+        let rotates = catalog.admits(&signed, Timestamp::now())?;
         let summary = Published {
             version: pack.version,
             name: pack.name.clone(),
@@ -159,20 +161,19 @@ impl App {
         );
         actor.log(&mut change, "publish", &format!("pack {}", summary.version), &detail).await?;
         change.commit().await?;
-        Ok(json!(summary))
+        let (members, mut value) = (self.members(&catalog).await?, json!(summary));
+        value["devices"] =
+            members.iter().filter(|(_, groups, _)| summary.is_for(groups)).count().into();
+        value["warnings"] = json!(doubts::about_pack(&summary, &catalog, &members));
+        Ok(value)
     }
 
     async fn publish_order(&self, actor: &Actor, text: &str, catalog: &Catalog) -> Result<Value> {
         let (order, signed) = Order::parse(text)?;
         order.check(&signed, catalog.trusts.current())?;
-        if order.expires <= Timestamp::now() {
-            return Err(Refusal::Expired(order.expires).into());
-        }
-        if let Directive::Exception { device, .. } | Directive::Move { device, .. } =
-            &order.directive
-        {
-            self.device(device).await?;
-        }
+        order.check_time(Timestamp::now(), SignedDuration::from_mins(10))?;
+        let warnings = self.doubts_about_order(&order, catalog).await?;
+
         let exception = order.exception();
         self.compute(move || {
             exception.iter().try_for_each(|it| it.validate()).map_err(Error::invalid)
@@ -193,14 +194,13 @@ impl App {
         change.commit().await?;
         let mut value = json!(order);
         value["summary"] = order.to_string().into();
-        // A misspelt group would otherwise stop nobody, in silence.
-        value["devices"] = self
+        let devices = self
             .members(catalog)
             .await?
             .iter()
             .filter(|(id, groups, _)| order.is_for(id, groups))
-            .count()
-            .into();
+            .count();
+        (value["devices"], value["warnings"]) = (devices.into(), json!(warnings));
         Ok(value)
     }
 
@@ -235,8 +235,7 @@ impl App {
         Ok(json!(Published { rollout: percent as u8, ..pack.clone() }))
     }
 
-    /// The id, groups and pack version of each device that is still in the fleet.
-    async fn members(&self, catalog: &Catalog) -> Result<Vec<(String, Vec<String>, u64)>> {
+    pub(crate) async fn members(&self, catalog: &Catalog) -> Result<Vec<Member>> {
         let sql = "SELECT id, group_names, pack_version FROM devices WHERE status NOT IN ('retired', 'revoked', 'left')";
         let rows: Vec<(String, String, i64)> = query_as(sql).fetch_all(self.pool()).await?;
         let member = |(id, first, version): (String, String, i64)| {
@@ -253,7 +252,10 @@ impl App {
         let catalog = self.fresh_catalog().await?;
         let members = self.members(&catalog).await?;
         let rollout = |pack: &Published| {
-            let meant = Vec::from_iter(members.iter().filter(|(_, groups, _)| pack.is_for(groups)));
+            let meant =
+                Vec::from_iter(members.iter().filter(|(_, groups, version)| {
+                    pack.is_for(groups) && *version <= pack.version
+                }));
             Rollout {
                 devices: meant.len() as u64,
                 offered: meant.iter().filter(|(id, ..)| pack.reaches(id)).count() as u64,

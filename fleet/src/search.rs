@@ -162,7 +162,7 @@ impl App {
             self.candidates(&search.terms(), last).await?,
             search.limit.unwrap_or(50).clamp(1, 1000),
         );
-        let (mut hits, mut bytes) = (Vec::new(), 0);
+        let (mut hits, mut bytes) = (Vec::<Hit>::new(), 0);
         let stop_at = |hits, batch: Option<i64>, seq: u64| {
             Ok(Found { hits, cursor: batch.map(|it| format!("{it}.{seq}")) })
         };
@@ -187,7 +187,13 @@ impl App {
                 .rev()
                 .filter(|it| (id != last || it.seq < before) && search.holds(it, &phrase))
             {
-                if hits.len() == most {
+                // A re-baseline stores the records that both histories share again.
+                if hits
+                    .iter()
+                    .any(|it| it.baseline != baseline && it.device == device && it.record == record)
+                {
+                    continue;
+                } else if hits.len() == most {
                     return stop_at(hits, Some(id), record.seq + 1);
                 }
                 hits.push(Hit { device: device.clone(), label: label.clone(), baseline, record });

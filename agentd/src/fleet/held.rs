@@ -77,6 +77,10 @@ impl Held {
     ) -> Result<Self, Problem> {
         let key = palisade_seal::load_or_create(&folders.device_key())
             .map_err(|why| Problem::new("the device's key", why))?;
+        // An enrolment in another fleet than the administrator's counts for nothing.
+        let enrollment = enrollment.filter(|it| {
+            settings.invitation.as_ref().is_none_or(|invitation| it.fleet.has_keys_of(invitation))
+        });
         let fleet = enrollment.as_ref().map(|it| &it.fleet);
         let groups =
             settings.groups.clone().or(fleet.map(|it| it.groups.clone())).unwrap_or_default();
@@ -137,7 +141,12 @@ impl Held {
         let named = || {
             dropped.iter().map(|it| &it.signed).chain(&parsed(&good.pack)).find_map(Trust::named_by)
         };
-        if let Some(trust) = self.settings.trust.clone().or_else(named) {
+        let invited = self
+            .enrollment
+            .as_ref()
+            .filter(|_| self.settings.invitation.is_some())
+            .map(|it| it.fleet.trust.clone());
+        if let Some(trust) = self.settings.trust.clone().or(invited).or_else(named) {
             self.standing.trusts.first = trust;
         }
         let stored = parsed(
@@ -178,15 +187,21 @@ impl Held {
         good: &mut LastGood,
         problems: &mut Vec<Problem>,
     ) {
+        // Otherwise the groups would be the enrolment's, which the user can edit.
+        let take = if self.settings.groups.is_some() {
+            Standing::take_pack
+        } else {
+            Standing::take_pack_of_any_group
+        };
         for signed in parsed(&good.pack) {
-            let _ = self.standing.take_pack(&signed, Arrival::Stored);
+            let _ = take(&mut self.standing, &signed, Arrival::Stored);
         }
         let arrival = Arrival::New { now: Timestamp::now(), floor: 0 };
         for Dropped { file, signed } in dropped.iter().rev() {
-            let taken = match self.standing.take_pack(signed, arrival) {
+            let taken = match take(&mut self.standing, signed, arrival) {
                 // Otherwise deleting the state folder would be rid of an expired pack.
                 Err(Refusal::Expired(_)) if self.standing.pack().is_none() => {
-                    self.standing.take_pack(signed, Arrival::Stored)
+                    take(&mut self.standing, signed, Arrival::Stored)
                 }
                 taken => taken,
             };
@@ -195,6 +210,9 @@ impl Held {
                 Err(Refusal::Elsewhere) => {}
                 Err(why) => problems.push(Problem::new(&file.name, why)),
             }
+        }
+        if !dropped.is_empty() && problems.is_empty() {
+            self.warnings.push("no pack in /etc/palisade is for this device's groups".into());
         }
     }
 }

@@ -48,11 +48,10 @@ impl Settings {
                 .try_for_each(|it| check_url(it).map(drop))
                 .map_err(|it| it.to_string())?;
             groups.iter().flatten().try_for_each(|it| check_name(it).map(drop))?;
-            let read = |file: PathBuf| {
-                fs::read_to_string(Path::new(MANAGED_FOLDER).join(&file))
-                    .map_err(|why| format!("{}: {why}", file.display()))
-            };
-            let ca = ca.map(read).transpose()?;
+            // A file that is missing costs the server, which says so, and not the pack.
+            let ca = ca.map(|it| {
+                fs::read_to_string(Path::new(MANAGED_FOLDER).join(it)).unwrap_or_default()
+            });
             let has_keys = !pack_keys.is_empty() || threshold.is_some();
             let trust =
                 has_keys.then(|| Trust::new(&pack_keys, threshold.unwrap_or(1))).transpose()?;

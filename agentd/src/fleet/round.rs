@@ -11,7 +11,7 @@ use palisade_model::{Examination, Folders, Server, Synced};
 use palisade_pack::protocol::{
     Attachment, BATCH_BYTES, Enroll, Fetch, Heartbeat, Offer, Sync, SyncReply,
 };
-use palisade_pack::{HttpError, Link, LinkError, Trust};
+use palisade_pack::{HttpError, Link, LinkError, Standing, Trust};
 
 use super::enrollment::{Enrollment, Progress};
 use super::held::Held;
@@ -75,12 +75,7 @@ impl Session {
         left.unwrap_or(EXAMINE_EVERY).min(EXAMINE_EVERY)
     }
 
-    fn heartbeat(
-        &mut self,
-        device: &dyn Device,
-        pack_version: Option<u64>,
-        witness: &str,
-    ) -> Heartbeat {
+    fn heartbeat(&mut self, device: &dyn Device, standing: &Standing, witness: &str) -> Heartbeat {
         let fresh =
             |known: &mut Option<(Examination, Instant)>, lasts, make: &dyn Fn() -> Examination| {
                 known.take_if(|(_, at)| at.elapsed() >= lasts);
@@ -91,7 +86,14 @@ impl Session {
         doctor.checks.extend(audit.checks);
         doctor.unrecorded_sessions = audit.unrecorded_sessions;
         let consent = Custody::consent(&device.tip().signer, witness);
-        Heartbeat { pack_version, doctor, consent, ..introduction(device) }
+        Heartbeat {
+            pack_version: standing.pack().map(|it| it.version),
+            pack_digest: standing.pack_digest().map(String::from),
+            pack_keys: standing.trusts.current().keys.clone(),
+            doctor,
+            consent,
+            ..introduction(device)
+        }
     }
 
     pub(super) fn enroll(
@@ -114,9 +116,10 @@ impl Session {
         }
         let before = before.and_then(|it| it.enrollment);
         // The same fleet may have moved, or have a new CA.
-        if let Some(other) = before.as_ref().filter(|it| {
-            it.server.url != server.url && !invitation.ends_with(&it.fleet.fingerprint())
-        }) {
+        if let Some(other) = before
+            .as_ref()
+            .filter(|it| it.server.url != server.url && !it.fleet.has_keys_of(invitation))
+        {
             return Err(Synced::Refused(format!(
                 "this device is enrolled with {}; run `palisade enroll --leave` first",
                 other.server.url
@@ -220,8 +223,7 @@ impl Session {
         let (mut held, mut link) = self.enrolled(device)?;
         let (mut goal, mut corrections) = (device.tip().size(), 0);
         loop {
-            let heartbeat =
-                self.heartbeat(device, held.standing.pack().map(|it| it.version), &link.fleet);
+            let heartbeat = self.heartbeat(device, &held.standing, &link.fleet);
             let heartbeat = Some(Heartbeat { leaving, ..heartbeat });
             let heartbeat = heartbeat.filter(|new| {
                 self.sent
@@ -243,8 +245,14 @@ impl Session {
             match reply.broken {
                 Some(why) if reply.offer.is_none() => {
                     self.sent = None;
+                    let remedy = match why.starts_with("altered") {
+                        true => {
+                            "`palisade verify` shows the place. Stop the daemon, move the ledger's folder aside, and have an admin re-baseline the device"
+                        }
+                        false => "An admin can re-baseline the device",
+                    };
                     return Err(Synced::Unverified(format!(
-                        "the server takes no more of this ledger until an admin re-baselines it: {why}"
+                        "the server takes no more of this ledger: {why}. {remedy}"
                     )));
                 }
                 _ if corrections > MOST_CORRECTIONS => {

@@ -13,8 +13,6 @@ use crate::arguments::{Exception, OrderSigning, Whom};
 use crate::failure::{Done, Failure, SUCCESS};
 use crate::output::Output;
 
-/// For an exception or a stop. The end of a stop lasts as long, so that none can be replayed.
-const LONGEST: Duration = Duration::from_secs(90 * 86_400);
 /// A move holds until the next one.
 const CENTURY: Duration = Duration::from_secs(36_500 * 86_400);
 
@@ -55,7 +53,11 @@ fn write(
 }
 
 fn bounded(duration: Duration) -> Result<Duration, Failure> {
-    if duration <= LONGEST { Ok(duration) } else { Err(Failure::invalid("--for is at most 90d")) }
+    if duration <= Order::LONGEST {
+        Ok(duration)
+    } else {
+        Err(Failure::invalid("--for is at most 90d"))
+    }
 }
 
 pub(super) fn exception(
@@ -84,7 +86,7 @@ pub(super) fn stop(
 }
 
 pub(super) fn resume(whom: &Whom, signing: &OrderSigning, output: Output) -> Done {
-    write(Directive::Resume { group: whom.group.clone() }, LONGEST, signing, output)
+    write(Directive::Resume { group: whom.group.clone() }, Order::LONGEST, signing, output)
 }
 
 pub(super) fn move_device(

@@ -80,6 +80,14 @@ impl Mirror {
                 format!("it has {} records, and had {}", head.size, self.size),
             ));
         }
+        if let Some((size, _)) =
+            self.promised.as_ref().filter(|(size, _)| lines.is_empty() && head.size < *size)
+        {
+            return Err((
+                Break::Rollback,
+                format!("it has {} records, and signed a checkpoint of {size}", head.size),
+            ));
+        }
         let opening = segment::whole_lines(lines).next().and_then(|it| Opening::of(it).ok());
         let mut tree = match &opening {
             Some(opening) if self.size == 0 => opening.tree.clone(),

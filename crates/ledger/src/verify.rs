@@ -45,7 +45,10 @@ impl Pins<'_> {
                     found.push(Witnessed { size: it.size, through: it.size - 1, time })
                 }
                 (Err(NoteError::Signature), _) => {
-                    return Err(Fault::new(None, "the witness's cosignature was changed or forged"));
+                    return Err(Fault::new(
+                        None,
+                        "the witness's cosignature was changed or forged",
+                    ));
                 }
                 _ => {}
             }

@@ -63,7 +63,7 @@ fn roots(pem: Option<&str>) -> Result<Vec<Certificate<'static>>, HttpError> {
         items.filter_map(|it| if let PemItem::Certificate(it) = it { Some(it) } else { None }),
     );
     if found.is_empty() {
-        Err(HttpError::Invalid("the CA file holds no PEM certificate".into()))
+        Err(HttpError::Invalid("the CA file is missing, or holds no PEM certificate".into()))
     } else {
         Ok(found)
     }

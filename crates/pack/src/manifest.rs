@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use palisade_model::{Mode, Privacy, Protection};
 use palisade_policy::{Builtin, Problem, Source, Terms, duration};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{Pack, Trust};
 
@@ -25,9 +25,23 @@ pub struct Manifest {
     privacy: Option<Privacy>,
     pub groups: Vec<String>,
     /// A duration from the build, or a time.
+    #[serde(deserialize_with = "text_or_date")]
     pub expires: Option<String>,
     signers: Vec<String>,
     threshold: Option<usize>,
+}
+
+fn text_or_date<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "write `expires` like \"180d\" or \"2030-01-31\"")]
+    enum Written {
+        Text(String),
+        Date(toml_edit::Datetime),
+    }
+    Ok(Some(match Written::deserialize(value)? {
+        Written::Text(text) => text,
+        Written::Date(date) => date.to_string(),
+    }))
 }
 
 fn expiry(text: &str, now: Timestamp) -> Result<Timestamp, String> {

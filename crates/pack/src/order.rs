@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use palisade_model::excerpt;
 use palisade_policy::{Exception, Source};
 use palisade_seal::Token;
@@ -58,6 +59,22 @@ pub struct Order {
 }
 
 impl Order {
+    /// For an exception or a stop. The end of a stop lasts as long, so that none can be replayed.
+    pub const LONGEST: Duration = Duration::from_secs(90 * 86_400);
+
+    /// Orders are ranked by when they were signed, so one dated ahead would outrank all to come.
+    pub fn check_time(&self, now: Timestamp, skew: SignedDuration) -> Result<(), Refusal> {
+        if self.expires <= now {
+            return Err(Refusal::Expired(self.expires));
+        } else if self.issued.duration_since(now) > skew {
+            return Err(Refusal::Invalid(format!(
+                "it is dated {:.0}, which is ahead of this clock",
+                self.issued
+            )));
+        }
+        Ok(())
+    }
+
     pub fn token(&self) -> serde_json::Result<Token> {
         let Self { id, issued, expires, reason, directive } = self.clone();
         let terms = serde_json::to_value(Terms { issued, reason, directive })?;
@@ -80,7 +97,11 @@ impl Order {
             .filter(|_| token.grants == GRANTS && crate::check_name(&token.nonce).is_ok());
         let Terms { issued, reason, directive } = terms
             .ok_or_else(|| Refusal::Invalid("it is no order that this Palisade reads".into()))?;
-        if text.len() > ORDER_BYTES {
+        if token.expires.duration_since(issued).unsigned_abs() > Self::LONGEST
+            && !matches!(directive, Directive::Move { .. })
+        {
+            return Err(Refusal::Invalid("an order lasts 90 days at most".into()));
+        } else if text.len() > ORDER_BYTES {
             return Err(Refusal::Invalid(
                 "an order is limited to 64 KiB; put more rules in a pack".into(),
             ));

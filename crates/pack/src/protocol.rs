@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use palisade_model::{Examination, Handover, limits};
 use palisade_seal::envelope::Sealed;
-use palisade_seal::{Verifier, digest};
+use palisade_seal::{Verifier, digest, short_digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +71,9 @@ pub struct Heartbeat {
     pub home: String,
     pub version: String,
     pub pack_version: Option<u64>,
+    pub pack_digest: Option<String>,
+    /// The keys that the device takes packs from.
+    pub pack_keys: Vec<String>,
     pub doctor: Examination,
     /// The device's leave for the witness to drop old records from its copy.
     pub consent: String,
@@ -93,15 +96,19 @@ pub struct Enrolled {
 }
 
 impl Enrolled {
+    fn keys_digest(&self) -> String {
+        let Trust { keys, threshold } = &self.trust;
+        short_digest(format!("{}\n{threshold}\n{}", self.witness, keys.join(" ")))
+    }
+
     /// How an invitation ends, so that it holds for one fleet whichever server answers.
     pub fn fingerprint(&self) -> String {
-        let Trust { keys, threshold } = &self.trust;
-        palisade_seal::short_digest(format!(
-            "{}\n{threshold}\n{}\n{}",
-            self.witness,
-            keys.join(" "),
-            self.groups.join(" ")
-        ))
+        format!("{}{}", &short_digest(self.groups.join(" "))[..16], self.keys_digest())
+    }
+
+    /// Whether `invitation` is to this fleet, into whatever groups.
+    pub fn has_keys_of(&self, invitation: &str) -> bool {
+        invitation.trim().ends_with(&self.keys_digest())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The pack and the orders in force on one device, and which new ones it takes. It believes
 //! signatures alone, and never the server or the folder that they came from.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use palisade_policy::{FleetLayer, Problem};
 use palisade_seal::envelope::Signed;
 
@@ -48,6 +48,24 @@ impl Standing {
 
     /// Puts a pack in force, and says whether it was not already.
     pub fn take_pack(&mut self, signed: &Signed<Pack>, arrival: Arrival) -> Result<bool, Refusal> {
+        let named = &signed.contents.groups;
+        // A device that is moved keeps its pack until a later one reaches it.
+        let earlier = self.orders.iter().filter_map(|it| match &it.directive {
+            Directive::Move { device, groups } if *device == self.device => Some(groups),
+            _ => None,
+        });
+        let earlier = Vec::from_iter(earlier.chain([&self.first_groups]).flatten().filter(|_| matches!(arrival, Arrival::Stored)));
+        if !named.is_empty() && !self.groups().iter().chain(earlier).any(|it| named.contains(it)) {
+            return Err(Refusal::Elsewhere);
+        }
+        self.take_pack_of_any_group(signed, arrival)
+    }
+
+    pub fn take_pack_of_any_group(
+        &mut self,
+        signed: &Signed<Pack>,
+        arrival: Arrival,
+    ) -> Result<bool, Refusal> {
         let (pack, digest, mut trusts) = (&signed.contents, signed.digest(), self.trusts.clone());
         trusts.admit(signed)?;
         match &self.pack {
@@ -56,20 +74,6 @@ impl Standing {
                 return Err(Refusal::Older(pack.version, held.version));
             }
             _ => {}
-        }
-        // A device that is moved keeps its pack until a later one reaches it.
-        let earlier = self.orders.iter().filter_map(|it| match &it.directive {
-            Directive::Move { device, groups } if *device == self.device => Some(groups),
-            _ => None,
-        });
-        let mut earlier = earlier
-            .chain([&self.first_groups])
-            .flatten()
-            .filter(|_| matches!(arrival, Arrival::Stored));
-        let is_named = |it: &String| pack.groups.contains(it);
-        if !(pack.groups.is_empty() || self.groups().iter().any(is_named) || earlier.any(is_named))
-        {
-            return Err(Refusal::Elsewhere);
         }
         if let Arrival::New { now, floor } = arrival {
             if pack.version < floor {
@@ -82,23 +86,23 @@ impl Standing {
         Ok(true)
     }
 
-    /// Says whether the order is new. One that was stored outlasts a change of keys.
+    /// Says whether the order is new. It counts under any keys that the device might have taken it
+    /// under, had it come sooner.
     pub fn take_order(&mut self, text: &str, arrival: Arrival) -> Result<bool, Refusal> {
         let (order, signed) = Order::parse(text)?;
         if self.orders.contains(&order) {
             return Ok(false);
         }
-        let checked = order.check(&signed, self.trusts.current());
-        match arrival {
-            Arrival::Stored if self.trusts.all().any(|it| order.check(&signed, it).is_ok()) => {}
-            Arrival::Stored => checked?,
-            Arrival::New { now, .. } if order.expires <= now => {
-                return Err(Refusal::Expired(order.expires));
+        let floor = match arrival {
+            Arrival::Stored => 0,
+            Arrival::New { now, floor } => {
+                order.check_time(now, SignedDuration::from_hours(24)).map(|()| floor)?
             }
-            Arrival::New { .. } => {
-                checked?;
-                order.exception().iter().try_for_each(|it| it.validate())?;
-            }
+        };
+        if !self.trusts.from(floor).any(|it| order.check(&signed, it).is_ok()) {
+            order.check(&signed, self.trusts.current())?;
+        } else if let (Arrival::New { .. }, Some(exception)) = (arrival, order.exception()) {
+            exception.validate()?;
         }
         self.orders.push(order);
         Ok(true)

@@ -86,8 +86,10 @@ impl Trusts {
         self.rotations.last().map_or(0, |(version, _)| *version)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Trust> {
-        self.rotations.iter().rev().map(|(_, it)| it).chain([&self.first])
+    /// The keys that counted at some time from the pack `version` on.
+    pub fn from(&self, version: u64) -> impl Iterator<Item = &Trust> {
+        let later = self.rotations.iter().filter(move |(since, _)| *since > version);
+        later.map(|(_, it)| it).chain([self.at(version)])
     }
 
     fn at(&self, version: u64) -> &Trust {

@@ -132,6 +132,11 @@ impl FleetLayer {
         })
     }
 
+    pub fn can_lift(&self, id: &str) -> bool {
+        let mut all = builtin().into_iter().flatten().chain(&self.rules);
+        all.any(|it| it.forbids && it.about.layer != Layer::Guard && it.about.id == id)
+    }
+
     pub fn permits_running(&self) -> bool {
         self.rules.iter().any(|it| !it.forbids && it.accesses.contains(&Access::Run))
     }

@@ -32,7 +32,7 @@ pub use policy::{Circumstances, LayerFiles, Policy, ProjectLayer, RuleSummary, U
 pub use presets::{PRESETS, Preset};
 pub use problem::Problem;
 pub use project::Project;
-pub use replay::{Replay, Replayed, Scene};
+pub use replay::{Replay, Replayed, Said, Scene};
 pub use rules::{SCHEMA, Source};
 
 /// Room for Cedar to recurse up to the limits on nesting.

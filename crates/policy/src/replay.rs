@@ -3,9 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use palisade_model::{Access, Action, Decision, Effect, Entry, Finding, Verdict, endpoint};
+use palisade_model::{Access, Action, Decision, Effect, Entry, Finding, Mode, Verdict, endpoint};
 use palisade_profile::{FileSystem, Node, Profile};
 
+use serde::Serialize;
+
+use crate::locate::PATH_ACCESSES;
 use crate::{Gate, Locations, Policy, Principal, Project, Variables};
 
 /// Profiles kept at once.
@@ -44,17 +47,63 @@ impl Scene {
     }
 }
 
+/// A verdict, and whether it was only recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Said {
+    Allow,
+    MonitoredAsk,
+    MonitoredDeny,
+    Ask,
+    Deny,
+}
+
+impl Said {
+    /// What is enforced, if anything is.
+    pub fn of(findings: &[Finding]) -> Self {
+        let each = findings.iter().map(|it| match (it.effect, it.mode) {
+            (Effect::Allow, _) => Self::Allow,
+            (Effect::Ask, Mode::Monitor) => Self::MonitoredAsk,
+            (Effect::Deny, Mode::Monitor) => Self::MonitoredDeny,
+            (Effect::Ask, Mode::Enforce) => Self::Ask,
+            (Effect::Deny, Mode::Enforce) => Self::Deny,
+        });
+        each.max().unwrap_or(Self::Allow)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::MonitoredAsk => "ask (monitored)",
+            Self::MonitoredDeny => "deny (monitored)",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 /// What a record says, beside what a policy says now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replayed {
-    pub recorded: Effect,
-    pub verdict: Effect,
+    pub recorded: Said,
+    pub verdict: Said,
     /// The ids of the rules that stand against it now.
     pub rules: Vec<String>,
 }
 
-fn strictest(findings: &[Finding]) -> Effect {
-    findings.iter().map(|it| it.effect).max().unwrap_or(Effect::Allow)
+impl Replayed {
+    pub fn new(recorded: Said, findings: &[Finding]) -> Self {
+        let verdict = Said::of(findings);
+        let deciding = findings
+            .iter()
+            .filter(|it| Said::of(std::slice::from_ref(it)) == verdict)
+            .flat_map(|it| &it.rules);
+        Self {
+            recorded,
+            verdict,
+            rules: BTreeSet::from_iter(deciding.map(|it| it.id.clone())).into_iter().collect(),
+        }
+    }
 }
 
 pub struct Replay {
@@ -98,27 +147,25 @@ impl Replay {
 
     /// For a decision, or a refusal or connection during one. `None` for any other record.
     pub fn again(&mut self, scene: &Scene, entry: &Entry, calls: u64) -> Option<Replayed> {
-        let (recorded, findings) = match entry {
+        let mut findings = match entry {
             Entry::Decision(it) => {
-                let cwd = it.cwd.as_ref().or(it.project.as_ref())?;
-                (it.verdict, self.decide(scene, &it.call, cwd, calls).findings)
+                self.decide(scene, &it.call, it.cwd.as_ref().or(it.project.as_ref())?, calls)
+                    .findings
             }
             Entry::Connection(it) => {
-                (Effect::Allow, self.probe(scene, Access::Connect, &endpoint(&it.host, it.port)))
+                self.probe(scene, Access::Connect, &endpoint(&it.host, it.port))
             }
-            Entry::Refusal(it) => (
-                strictest(&it.findings),
-                it.findings
-                    .iter()
-                    .flat_map(|it| self.probe(scene, it.access, &it.target))
-                    .collect(),
-            ),
+            Entry::Refusal(_) => Vec::new(),
             _ => return None,
         };
-        let verdict = strictest(&findings);
-        let deciding = findings.iter().filter(|it| it.effect == verdict).flat_map(|it| &it.rules);
-        let rules = BTreeSet::from_iter(deciding.map(|it| it.id.clone())).into_iter().collect();
-        Some(Replayed { recorded, verdict, rules })
+        // A finding names the file that a link led to, which cannot be worked out again.
+        let is_decision = matches!(entry, Entry::Decision(_));
+        for finding in
+            entry.findings().iter().filter(|it| !is_decision || PATH_ACCESSES.contains(&it.access))
+        {
+            findings.extend(self.probe(scene, finding.access, &finding.target));
+        }
+        Some(Replayed::new(Said::of(entry.findings()), &findings))
     }
 
     /// What stands against one access by a running command.

@@ -48,8 +48,8 @@ pub(super) async fn run(command: Admin, api: &Client, output: Output) -> Result<
                 &file,
             )
             .await?;
-            if published["devices"] == 0 {
-                output.message("warning: no enrolled device is in that group");
+            for warning in published["warnings"].as_array().into_iter().flatten() {
+                output.message(&format!("warning: {}", plain(warning)));
             }
             said(published, |it| match it.get("summary") {
                 Some(summary) => {
@@ -159,9 +159,7 @@ fn preview(preview: Value) -> Shown {
     lines.extend((preview["undecidable"] != 0).then(|| {
         format!("{} more cannot be decided again from their records.", preview["undecidable"])
     }));
-    lines.extend(
-        preview["unsigned"].as_str().map(|why| format!("It cannot be published yet: {why}.")),
-    );
+    lines.extend(preview["obstacle"].as_str().map(|why| format!("It cannot be published: {why}.")));
     if preview["changed"] != 0 {
         lines.extend(
             [String::new()]

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use palisade_ledger::{CHECKPOINT_FILE, CUSTODY_FILE, Pins, Verified, segment_name};
+use palisade_seal::Witness;
 use serde_json::{Value, json};
 
 use super::Output;
@@ -28,6 +29,7 @@ async fn cover(api: &Client, id: &str, baseline: Option<u32>) -> Result<Cover> {
 
 /// Writes what `cover` speaks of, whatever has arrived since.
 async fn write(api: &Client, id: &str, cover: &Cover, folder: &Path) -> Result<()> {
+    let witness: Witness = cover.witness.parse()?;
     let (mut from, mut segment, mut separator) = (cover.first, None, "");
     let mut witnessed = BufWriter::new(File::create_new(folder.join(WITNESSED_FILE))?);
     write!(witnessed, r#"{{"version":1,"checkpoints":["#)?;
@@ -43,10 +45,19 @@ async fn write(api: &Client, id: &str, cover: &Cover, folder: &Path) -> Result<(
             };
             segment.insert(file).write_all(&unpack(&BASE64_STANDARD.decode(&batch.lines)?)?)?;
             if let Some(checkpoint) = batch.checkpoint {
+                let is_its =
+                    |it: &(&str, _)| it.0.starts_with(&format!("palisade/{id}\n{}\n", batch.end));
+                let forged = || {
+                    Error::unverified(format_args!(
+                        "the stored checkpoint of {} records is not one that the server cosigned",
+                        batch.end
+                    ))
+                };
+                let (_, time) = witness.open(&checkpoint).ok().filter(is_its).ok_or_else(forged)?;
                 write!(
                     witnessed,
                     "{separator}\n{}",
-                    json!({ "size": batch.end, "time": batch.received, "checkpoint": checkpoint })
+                    json!({ "size": batch.end, "time": time, "checkpoint": checkpoint })
                 )?;
                 separator = ",";
             }

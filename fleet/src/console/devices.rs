@@ -13,6 +13,7 @@ use crate::access::{Actor, Role};
 use crate::catalog::Catalog;
 use crate::device::{Device, Status};
 use crate::devices::{DeviceQuery, Measure};
+use crate::error::Error;
 use crate::routes::Shared;
 
 const PAGE: i64 = 100;
@@ -45,7 +46,10 @@ fn hooks(doctor: &Examination) -> Cell {
     });
     let unrecorded = (!doctor.unrecorded_sessions.is_empty())
         .then(|| Inline::Badge(Tone::Warning, "unrecorded sessions".into()));
-    each.chain(unrecorded).flat_map(|it| [it, " ".into()]).collect()
+    each.chain(unrecorded)
+        .flat_map(|it| [it, " ".into()])
+        .chain(doctor.hooks.is_empty().then(|| "none found".into()))
+        .collect()
 }
 
 fn pack(device: &Device) -> Cell {
@@ -83,6 +87,7 @@ pub(super) async fn list(
             let (doctor, groups) = (&it.heartbeat.doctor, catalog.groups(&it.id, &it.groups));
             vec![
                 parts::device(&it.id, &it.label()),
+                vec![Inline::Badge(Tone::Plain, it.id.clone())],
                 vec![parts::status(it.status())],
                 pack(it),
                 protections(doctor),
@@ -105,6 +110,7 @@ pub(super) async fn list(
             table_or(
                 vec![
                     "Device",
+                    "Id",
                     "Status",
                     "Pack",
                     "Protections",
@@ -114,9 +120,23 @@ pub(super) async fn list(
                     "Last seen (UTC)",
                 ],
                 devices.iter().take(PAGE as usize).map(row).collect(),
-                "No device matches. `palisade-fleet invite` prints an invitation.",
+                "No device matches.",
             ),
         ];
+        let stops = catalog
+            .orders
+            .iter()
+            .filter(|it| it.stops(&catalog.orders, jiff::Timestamp::now()))
+            .take(5);
+        blocks.splice(
+            0..0,
+            stops.map(|it| {
+                Block::Paragraph(vec![
+                    Inline::Badge(Tone::Bad, "In force: ".into()),
+                    it.to_string().into(),
+                ])
+            }),
+        );
         let (version, next) = (
             pack_version.map(|it| it.to_string()).unwrap_or_default(),
             page.saturating_add(1).to_string(),
@@ -221,12 +241,9 @@ pub(super) async fn one(
                 Field::Choice("measure", "Action", measures, String::new()),
                 Field::Line("reason", "Reason, for the log", String::new()),
             ];
-            blocks.push(Block::Form(Form {
-                action: format!("/devices/{id}"),
-                posts: true,
-                fields,
-                button: "Apply",
-            }));
+            let meanings = "Acknowledge notes that its alerts were seen. Rebaseline accepts its present history, as after a restored backup. \
+    A retired device may enroll again, and a revoked one never. The last three need a reason.";
+blocks.extend([Block::Heading("Act on this device".into()), Block::Paragraph(text(meanings)), Block::Form(Form { action: format!("/devices/{id}"), posts: true, fields, button: "Apply" })]);
         }
         blocks.extend([
             Block::Heading("What doctor found".into()),
@@ -256,7 +273,11 @@ pub(super) async fn take_measure(
     Path(id): Path<String>,
     Posted(chosen): Posted<Chosen>,
 ) -> Response {
-    let change =
-        async { app.take_measure(&actor, &id, chosen.measure, &chosen.reason).await.map(drop) };
+    let change = async {
+        if chosen.measure != Measure::Acknowledge && chosen.reason.trim().is_empty() {
+            return Err(Error::invalid("give a reason: this cannot be taken back"));
+        }
+        app.take_measure(&actor, &id, chosen.measure, &chosen.reason).await.map(drop)
+    };
     act("/", &actor, &format!("/devices/{id}"), change).await
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn_with_state;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use palisade_pages::{Block, Form, Frame, Inline, Page};
 
@@ -38,7 +38,10 @@ pub(crate) fn router(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/", get(devices::list))
         .route("/devices/{id}", get(devices::one).post(devices::take_measure))
         .route("/packs", get(packs::list).post(packs::roll_out))
-        .route("/preview", post(packs::preview).layer(room_for_a_pack))
+        .route(
+            "/preview",
+            post(packs::preview).get(async || Redirect::to("/packs")).layer(room_for_a_pack),
+        )
         .route("/publish", post(packs::publish).layer(room_for_a_pack))
         .route("/denials", get(records::denials))
         .route("/search", get(records::search))
@@ -83,7 +86,7 @@ async fn act(
     change: impl Future<Output = Result<()>>,
 ) -> Response {
     match async { actor.check_admin().map(|()| change)?.await }.await {
-        Ok(()) => axum::response::Redirect::to(next).into_response(),
+        Ok(()) => Redirect::to(next).into_response(),
         Err(why) => show(here, actor, async { Err(why) }).await,
     }
 }

@@ -8,7 +8,7 @@ use palisade_pack::Order;
 use palisade_pages::{Block, Field, Form, Inline, Page, Tone};
 use serde::Deserialize;
 
-use super::parts::{self, address, code, link, list_or, moment, number, table_or, text, verdict};
+use super::parts::{self, address, code, link, list_or, moment, number, said, table_or, text};
 use super::{act, show};
 use crate::access::{Actor, Role};
 use crate::error::{Error, Result};
@@ -78,7 +78,7 @@ pub(super) async fn list(State(app): Shared, Extension(actor): Extension<Actor>)
             ),
             Block::Heading("Try a pack".into()),
             Block::Paragraph(text(
-                "See which recorded calls it would decide differently. Nothing is published yet.",
+                "See which recorded calls it would decide differently. A preview publishes nothing.",
             )),
             Block::Form(Form {
                 action: "/preview".into(),
@@ -134,7 +134,7 @@ fn differences(preview: &Preview) -> Vec<Block> {
     summary.extend((preview.undecidable > 0).then(|| {
         format!(" {} more cannot be decided again from their records.", preview.undecidable).into()
     }));
-    let shift = |was, now| vec![verdict(was), " → ".into(), verdict(now)];
+    let shift = |was, now| vec![said(was), " → ".into(), said(now)];
     let rule = |it: &ByRule| vec![code(&it.rule), shift(it.was, it.now), number(it.calls)];
     let change = |it: &Change| {
         let session = address("/session", &[("device", &it.device), ("session", &it.session)]);
@@ -147,6 +147,7 @@ fn differences(preview: &Preview) -> Vec<Block> {
             link(session, "session"),
         ]
     };
+    summary.push(" Files that allowed commands opened are in no record, so a new file rule may refuse more than shows here.".into());
     let mut blocks = vec![Block::Paragraph(summary)];
     if preview.changed > 0 {
         blocks.extend([
@@ -187,9 +188,10 @@ pub(super) async fn preview(
             Field::Hidden("pack", envelope),
             Field::Line("percent", "Rollout, %", "10".into()),
         ];
-        match preview.unsigned {
-            Some(why) => blocks
-                .insert(1, Block::Paragraph(text(format!("It cannot be published yet: {why}.")))),
+        match preview.obstacle {
+            Some(why) => {
+                blocks.insert(1, Block::Paragraph(text(format!("It cannot be published: {why}."))))
+            }
             None if actor.role == Role::Admin => blocks.insert(
                 1,
                 Block::Form(Form {

@@ -1,8 +1,8 @@
 //! What several pages show alike.
 
 use jiff::Timestamp;
-use palisade_model::Effect;
 use palisade_pages::{Block, Cell, Inline, Tone};
+use palisade_policy::Said;
 
 use crate::device::Status;
 
@@ -51,13 +51,13 @@ pub(super) fn status(status: Status) -> Inline {
     Inline::Badge(tone, status.name().into())
 }
 
-pub(super) fn verdict(effect: Effect) -> Inline {
-    let tone = match effect {
-        Effect::Allow => Tone::Good,
-        Effect::Ask => Tone::Warning,
-        Effect::Deny => Tone::Bad,
+pub(super) fn said(said: Said) -> Inline {
+    let tone = match said {
+        Said::Allow => Tone::Good,
+        Said::Deny => Tone::Bad,
+        _ => Tone::Warning,
     };
-    Inline::Badge(tone, effect.to_string())
+    Inline::Badge(tone, said.name().into())
 }
 
 pub(super) fn list_or(items: &[String], none: &str) -> Cell {

@@ -6,11 +6,13 @@ use axum::response::Response;
 use palisade_evidence::describe;
 use palisade_model::{Entry, Record, excerpt};
 use palisade_pages::{Bar, Block, Cell, Field, Form, Inline, Page};
+use palisade_policy::Said;
 use serde::Deserialize;
 
 use super::parts::{self, address, code, link, moment, number, table_or, text};
 use super::show;
 use crate::access::Actor;
+use crate::error::Error;
 use crate::index;
 use crate::routes::Shared;
 use crate::search::{Found, Hit, Search, Tally};
@@ -89,7 +91,9 @@ pub(super) async fn denials(
 }
 
 fn verdict(record: &Record) -> Cell {
-    Vec::from_iter(index::verdict(&record.entry).map(parts::verdict))
+    Vec::from_iter(
+        index::verdict(&record.entry).map(|_| parts::said(Said::of(record.entry.findings()))),
+    )
 }
 
 fn older(path: &str, search: &Search, found: &Found, name: &str) -> Option<Block> {
@@ -166,6 +170,9 @@ pub(super) async fn session(
     Query(search): Query<Search>,
 ) -> Response {
     show("/search", &actor, async {
+        if search.session.is_empty() {
+            return Err(Error::invalid("say which session"));
+        }
         let (device, search) =
             (app.device(&search.device).await?, Search { limit: Some(TIMELINE_RECORDS), ..search });
         let found = app.search(&search).await?;

@@ -103,11 +103,14 @@ async fn sync(State(app): Shared, body: Body) -> Result<Json<SyncReply>> {
     if packed.max(unpacked) > MOST_BATCH_BYTES {
         return Err(Error::too_large("the batch", MOST_BATCH_BYTES));
     }
-    let _room = app.room_for(packed + unpacked).await?;
+    let _porch = App::room_in(&app.porch, packed).await?;
     let packed = reader.rest(packed).await?;
+    let _room = App::room_in(&app.room, unpacked).await?;
     let lines = match &caller.message.records {
         Some(it) if it.sha256 != palisade_seal::digest(&packed) => {
-            return Err(Error::unauthorized("the records are not those that the device signed for"));
+            return Err(Error::unauthorized(
+                "the records are not those that the device signed for",
+            ));
         }
         Some(_) => Attachment::unpack(&packed, unpacked)
             .map_err(|why| Error::invalid(format_args!("the batch does not unpack: {why}")))?,

@@ -215,3 +215,30 @@ def test_losing_the_ca_file_costs_the_server_and_not_the_work(admin, laptop):
     assert not runs(laptop) and runs(laptop, "true")
     (laptop.managed / "ca.pem").unlink()
     assert not runs(laptop) and runs(laptop, "true")
+
+
+def test_a_groups_pack_binds_unless_the_settings_name_other_groups(admin, laptop):
+    laptop.drop("ops.pack", admin.build(1, forbid("id"), "--group=ops"))
+    assert not runs(laptop)
+    laptop.drop("fleet.toml", settings(groups=["dev"]))
+    assert runs(laptop) and "no pack in /etc/palisade" in warnings(laptop)
+
+
+@ON_SQLITE
+def test_a_pack_of_the_users_own_is_noticed_or_with_settings_undone(fleet, admin, laptop):
+    fleet.publish(admin.build(1, forbid("id")))
+    invitation, own = fleet.invite(), admin.keygen("own.key")
+    device = laptop.json("enroll", fleet.url, invitation)["id"]
+    assert not runs(laptop) and fleet.device(device)["status"] == "ok"
+
+    def forge(enrollment):
+        enrollment["fleet"]["trust"]["keys"] = [own]
+        enrollment["pack"] = admin.build(1, keys=["own.key"]).read_text()
+
+    edit_state(laptop, "fleet.json", forge)
+    assert sync(laptop) == 1 and runs(laptop)
+    assert fleet.device(device)["status"] == "wrong_pack"
+
+    laptop.drop("fleet.toml", settings(server=fleet.url, invitation=invitation))
+    assert sync(laptop) == 1 and not runs(laptop)
+    assert fleet.post(f"devices/{device}/acknowledge")["status"] == "ok"

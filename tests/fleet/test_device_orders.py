@@ -3,6 +3,7 @@
 import subprocess
 
 from device_rig import (
+    INVALID,
     ON_SQLITE,
     UNVERIFIED,
     altered,
@@ -10,11 +11,12 @@ from device_rig import (
     plant_order,
     refusal,
     runs,
+    signers,
     standing,
     sync,
     tamper,
 )
-from fleet_rig import forbid
+from fleet_rig import clock, forbid
 from scratch_home import PATIENCE, SECRET, eventually, is_alive
 
 pytestmark = ON_SQLITE
@@ -148,3 +150,28 @@ def test_a_move_changes_which_packs_and_stops_reach_a_device(fleet, admin, lapto
 
     fleet.publish(admin.signed("move", "--device", device, "--group=dev"))
     assert sync(laptop) == 3 and not runs(laptop, "true")
+
+
+def test_a_stop_cannot_be_dated_past_every_resume(fleet, admin, laptop):
+    fleet.enroll(laptop)
+    ahead = admin.signed("stop", "--all", env=clock("+3650d"))
+    assert "ahead" in refusal(fleet.run("publish", ahead), INVALID)
+    plant_order(fleet, ahead)
+    assert "ahead" in refusal(laptop.palisade("sync"), UNVERIFIED)
+    assert runs(laptop)
+    plant_order(fleet, admin.signed("stop", "--all", env=clock("+60")))
+    sync(laptop)
+    assert not runs(laptop)
+
+
+def test_an_order_reaches_a_device_that_was_away_while_the_keys_changed(fleet, admin, laptop):
+    device, new = fleet.enroll(laptop), admin.keygen("new.key")
+    laptop.stop()
+    fleet.publish(admin.signed("move", "--device", device, "--group=ops"))
+    fleet.publish(admin.build(1, manifest=signers(new), keys=["admin.key", "new.key"]))
+    fleet.publish(admin.build(2, "", "--group=ops", keys=["new.key"]))
+    assert sync(laptop) == 2
+
+    plant_order(fleet, admin.signed("stop", "--all"))
+    assert "0 of the 1" in refusal(laptop.palisade("sync"), UNVERIFIED)
+    assert runs(laptop) and standing(laptop)["groups"] == ["ops"]

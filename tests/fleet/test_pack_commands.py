@@ -143,8 +143,8 @@ def test_sign_adds_a_signature_to_what_is_intact(admin, kind):
     assert (found["kind"], found["signed_by"]) == (kind, [admin.key, second])
     assert payload(file.read_text()) == before
 
-    later = altered(file, lambda it: it.update(expires="2999-01-01T00:00:00Z"))
-    for text, said in ((later, "was changed"), (unsigned(file), "not signed")):
+    changed = altered(file, lambda it: it.update({"name" if kind == "pack" else "nonce": "other"}))
+    for text, said in ((changed, "was changed"), (unsigned(file), "not signed")):
         admin.home.write(file, text)
         for words in (("inspect", file), ("sign", file, "--key=admin.key")):
             assert said in refusal(admin.pack(*words, check=False), UNVERIFIED)

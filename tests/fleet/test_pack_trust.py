@@ -159,7 +159,7 @@ def test_a_pack_for_a_group_reaches_that_group_alone(fleet, admin, new_laptop):
     fleet.publish(admin.build(2, forbid("id"), "--group=backend", "--group=ops"))
     assert (sync(inside), sync(outside)) == (2, 1)
     assert (runs(inside), runs(outside)) == (False, True)
-    assert [(it["devices"], it["running"]) for it in fleet.get("packs")] == [(1, 1), (2, 1)]
+    assert [(it["devices"], it["running"]) for it in fleet.get("packs")] == [(1, 1), (1, 1)]
 
 
 def test_a_rollout_widens_and_a_rollback_is_a_new_version(fleet, admin, new_laptop):

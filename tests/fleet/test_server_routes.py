@@ -50,10 +50,11 @@ CONSOLE = {
     "GET /session?device=$device&session=one": None,
     "GET /alerts": None,
     "GET /log": None,
+    "GET /preview": None,
     "POST /preview": UPLOAD,
     "POST /publish": "$form&percent=100",
     "POST /packs": "version=$version&percent=50",
-    "POST /devices/$device": "measure=$measure",
+    "POST /devices/$device": "measure=$measure&reason=returned",
     "POST /logout": "",
 }
 READING = ("POST /api/v1/preview", "POST /preview", "POST /logout")

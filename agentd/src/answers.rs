@@ -19,15 +19,24 @@ impl Daemon {
         id: u64,
         unconfined: bool,
         lasts: Duration,
+        tokens: &[String],
     ) -> Result<Reply, String> {
         let forbids = |it: Arc<Policy>| !it.lets_run_unconfined();
         if unconfined && self.with_policies(|it| it.policy(&None)).is_ok_and(forbids) {
-            return Err("the fleet's pack lets no command run unconfined".into());
+            return Ok(Reply::Rejected("the fleet's pack lets no command run unconfined".into()));
         }
+        let waiting = approvals::waiting(&self.folders).into_iter().find(|it| it.id == id);
+        let approvers = match waiting
+            .map(|it| it.check_others(&self.folders, &self.recorder.tip().keys, tokens))
+            .transpose()
+        {
+            Ok(keys) => keys.unwrap_or_default(),
+            Err(why) => return Ok(Reply::Rejected(why)),
+        };
         let gone = || format!("call {id} no longer waits for approval");
         let call =
             approvals::take(&self.folders, id).filter(|_| !control::is_stopped(&self.folders));
-        let call = call.ok_or_else(gone)?;
+        let call = call.filter(|it| it.approvers.len() == approvers.len()).ok_or_else(gone)?;
         let expires = Timestamp::now()
             .checked_add(lasts.min(approvals::LONGEST))
             .map_err(|it| it.to_string())?;
@@ -36,6 +45,7 @@ impl Daemon {
             session: call.session.clone(),
             answer: Answer::Approved,
             by: "approve".into(),
+            approvers,
             unconfined,
             expires: Some(format!("{expires:.3}")),
         }))?;
@@ -53,6 +63,7 @@ impl Daemon {
                 answer,
                 by: if open.subject.host == "cli" { "terminal" } else { "host" }.into(),
                 unconfined: false,
+                approvers: Vec::new(),
                 expires: None,
             }));
         }
@@ -102,6 +113,7 @@ impl Daemon {
             policy: policy.digest.clone(),
             rules: finding.rules.clone(),
             needs_unconfined: true,
+            approvers: Vec::new(),
         };
         approvals::put_on_hold(&self.folders, &waiting).unwrap_or_else(crate::log);
     }

@@ -1,13 +1,14 @@
 //! Calls that wait for `palisade approve`, and the Tokens that let their retries through.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use palisade_ledger::Keys;
 use palisade_model::{Action, Folders, Rule};
-use palisade_seal::{Signer, Token, Verifier, digest, envelope, random_name};
+use palisade_seal::{Signer, Token, TokenError, Verifier, digest, envelope, random_name};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, at, store};
@@ -15,7 +16,9 @@ use crate::{Error, at, store};
 /// How long a refused call can be approved, and the longest that an approval lasts.
 pub const LONGEST: Duration = Duration::from_secs(24 * 3600);
 const MOST_WAITING: usize = 100;
-const CONFINED: &str = "approval";
+pub const CONFINED: &str = "approval";
+/// The terms of an approval that a second person has had a part in.
+const WITH_OTHERS: &str = "with others";
 const UNCONFINED: &str = "approval-unconfined";
 
 /// What an approval is good for. A retry may come from another session.
@@ -49,9 +52,69 @@ pub struct Waiting {
     pub rules: Vec<Rule>,
     /// No rule asked: the command failed for want of privileges.
     pub needs_unconfined: bool,
+    /// For each rule that wants a second person: its id, and the keys of those who may be.
+    #[serde(default)]
+    pub approvers: Vec<(String, Vec<String>)>,
 }
 
 impl Waiting {
+    /// What a second person's approval is bound to. `device` is the name of the device's key.
+    pub fn binding_for_others(&self, device: &str) -> BTreeMap<String, String> {
+        let mut binding = self.subject.binding(&self.policy);
+        binding.insert("device".into(), device.into());
+        binding
+    }
+
+    pub(crate) fn advice(&self) -> String {
+        match self.approvers.is_empty() {
+            true => format!(
+                "The user can run `{}`, and the same call then goes through once.",
+                self.command()
+            ),
+            false => format!(
+                "It needs a second person's approval. The user can run `palisade approve {}` to ask for one.",
+                self.id
+            ),
+        }
+    }
+
+    /// The keys of the people whose `tokens` satisfy each rule. Each token is good once.
+    pub(crate) fn check_others(
+        &self,
+        folders: &Folders,
+        own: &Keys,
+        tokens: &[String],
+    ) -> Result<Vec<String>, String> {
+        let (binding, mut found, mut nonces) =
+            (self.binding_for_others(own.current.name()), Vec::new(), BTreeSet::new());
+        for (rule, keys) in &self.approvers {
+            let mut why = format!(
+                "{rule} needs an approval that is signed by one of its @approvers, other than this device"
+            );
+            let others = keys
+                .iter()
+                .filter_map(|it| it.parse::<Verifier>().ok())
+                .filter(|key| !own.all().any(|it| it.is_same_key(key)));
+            let signed = others
+                .flat_map(|key| tokens.iter().map(move |it| (key.clone(), it)))
+                .find_map(|(key, text)| {
+                    match Token::open(text.as_bytes(), &key, &binding, Timestamp::now()) {
+                        Ok(token) if token.grants == CONFINED && token.record == self.id => {
+                            return Some((key, token.nonce));
+                        }
+                        Ok(_) => why = "the approval was given for another call".into(),
+                        Err(TokenError::Envelope(_)) => {}
+                        Err(other) => why = format!("the approval does not count: {other}"),
+                    }
+                    None
+                });
+            let (key, nonce) = signed.ok_or(why)?;
+            found.push(key.to_string());
+            nonces.insert(nonce);
+        }
+        nonces.iter().try_for_each(|it| spend(&folder(folders), it)).map(|()| found)
+    }
+
     pub fn command(&self) -> String {
         format!(
             "palisade approve {}{}",
@@ -121,7 +184,7 @@ pub(crate) fn grant(
         record: call.id,
         bound_to: call.subject.binding(&call.policy),
         expires,
-        terms: serde_json::Value::Null,
+        terms: (!call.approvers.is_empty()).then_some(WITH_OTHERS).into(),
     };
     let sealed = envelope::seal(&token, signer).map_err(std::io::Error::from)?;
     store::replace(&token_file(folders, &call.subject), &sealed)
@@ -133,12 +196,19 @@ pub(crate) struct Approved {
     pub(crate) unconfined: bool,
 }
 
+impl Approved {
+    pub(crate) fn plain(decision: u64) -> Self {
+        Self { decision, unconfined: false }
+    }
+}
+
 /// Uses up the approval of `subject`. `None` if there is none, and an error if it is no good.
 pub(crate) fn redeem(
     folders: &Folders,
     key: &Verifier,
     subject: &Subject,
     policy: &str,
+    needs_others: bool,
 ) -> Option<Result<Approved, String>> {
     let file = token_file(folders, subject);
     let bytes = fs::read(&file).ok()?;
@@ -150,6 +220,9 @@ pub(crate) fn redeem(
             UNCONFINED => true,
             _ => return Err("it is no approval".into()),
         };
+        if needs_others && token.terms != WITH_OTHERS {
+            return Err("no second person had a part in it".into());
+        }
         spend(&folder(folders), &token.nonce)?;
         Ok(Approved { decision: token.record, unconfined })
     }))

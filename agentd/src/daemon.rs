@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use palisade_ledger::Cutoff;
 use palisade_model::wire::{Address, Finished, Origin, Reply, Request, Status};
-use palisade_model::{Answer, Entry, Folders, Observed, Outcome, Privacy, Report};
+use palisade_model::{Answer, Entry, Folders, Observed, Outcome, Privacy, Protection, Report};
 use palisade_policy::{Gate, Principal, Problem, Project};
 use palisade_profile::{Disk, resolve};
 use parking_lot::Mutex;
 
-use crate::calls::Calls;
+use crate::calls::{Calls, Open};
 use crate::decide::Asked;
 use crate::fleet::Shipper;
+use crate::histories::Histories;
 use crate::index::Indexes;
 use crate::policies::{InForce, Policies};
 use crate::recorder::Recorder;
@@ -32,6 +33,9 @@ pub(crate) struct Daemon {
     pub(crate) indexes: Mutex<Indexes>,
     pub(crate) sessions: Mutex<Sessions>,
     pub(crate) calls: Mutex<Calls>,
+    pub(crate) histories: Mutex<Histories>,
+    /// Rung when a session gets a mark, so that its connections are judged again.
+    pub(crate) marked: tokio::sync::watch::Sender<()>,
     pub(crate) peers: PathBuf,
     pub(crate) home: PathBuf,
     pub(crate) retention: Mutex<Option<Duration>>,
@@ -88,6 +92,8 @@ impl Daemon {
             policies: Mutex::new(policies),
             sessions: Mutex::new(Sessions::new(&folders.state, &folders.home)),
             calls: Mutex::new(calls),
+            histories: Mutex::new(Histories::new(&folders.state)),
+            marked: Default::default(),
             pruner: Mutex::default(),
             kept_more: AtomicBool::new(true),
         };
@@ -102,19 +108,25 @@ impl Daemon {
             Request::Decide { call, can_ask, deadline, parent } => {
                 self.decide(&Asked { call, can_ask, deadline, parent, observed: peer.observed })
             }
-            Request::Check { call } => Ok(self.check(&call)),
+            Request::Check { call } => self.check(&call),
             Request::Probe { access, target, cwd } => {
                 let project = self.sessions.lock().project_around(&cwd);
                 let who = self.principal("cli", &project.root, None);
                 let (probed, _) =
                     self.with_gate(&who, &project, |gate| gate.probe(access, &target));
-                probed.map(|(findings, _)| Reply::Refused(findings)).map_err(|it| it.to_string())
+                probed
+                    .map(|(it, _)| Reply::Refused(it.verdict.findings))
+                    .map_err(|it| it.to_string())
             }
             Request::Started(mut outcome) => {
                 let started = self.calls.lock().started(outcome.decision);
                 if let Some((decision, open)) = started {
                     outcome.decision = decision;
                     self.note_answer(decision, &open, Answer::Approved);
+                    // Of all the protections, this one comes with any broker and with nothing else.
+                    if outcome.applied.missing.contains(&Protection::Metadata) {
+                        self.assume_marks(decision, &open).unwrap_or_else(crate::log);
+                    }
                 }
                 peer.running =
                     Some(Outcome { error: Some("the supervisor was killed".into()), ..outcome });
@@ -148,7 +160,11 @@ impl Daemon {
                 }
                 Ok(Reply::Done)
             }
-            Request::Approve { id, unconfined, lasts } => self.approve(id, unconfined, lasts),
+            Request::Approve { id, unconfined, lasts, tokens } => {
+                self.approve(id, unconfined, lasts, &tokens)
+            }
+            Request::Hold(change) => self.hold(change),
+            Request::Mark { origin, marks } => done(self.mark(&origin, &marks, false)),
             Request::Control(control) => done(self.control(control)),
             Request::Undone(undo) => done(self.recorder.record(Entry::Undo(undo)).map(drop)),
             Request::Status { cwd } => Ok(Reply::Status(self.status(cwd.as_deref()).into())),
@@ -220,6 +236,8 @@ impl Daemon {
             user: self.user.clone(),
             project: project.clone().unwrap_or_default(),
             program: program.unwrap_or_default().into(),
+            situation: Default::default(),
+            vouched: Some(Default::default()),
         }
     }
 
@@ -252,12 +270,30 @@ impl Daemon {
         self.recorder.record(Entry::Outcome(outcome)).map(|_| Reply::Refused(refusals))
     }
 
+    /// A command that nobody watches may do all that would mark its session.
+    fn assume_marks(&self, decision: u64, open: &Open) -> Result<(), String> {
+        let (host, project) = (open.subject.host.clone(), open.subject.project.clone());
+        let marks = self
+            .with_policies(|it| it.policy(&project))
+            .map(|it| it.file_marks())
+            .unwrap_or_default();
+        match open.has_ticket() && !marks.is_empty() {
+            true => self.mark(
+                &Origin { decision, host, session: open.session.clone(), project, program: None },
+                &marks,
+                true,
+            ),
+            false => Ok(()),
+        }
+    }
+
     fn finished(&self, finished: &Finished) -> Result<Reply, String> {
         let Some((decision, open)) = self.calls.lock().finished(finished) else {
             return Ok(Reply::Done);
         };
         self.note_answer(decision, &open, Answer::Approved);
         if !open.is_started() {
+            self.assume_marks(decision, &open)?;
             let report = if open.has_ticket() { Report::Unconfirmed } else { Report::Gated };
             let error = (finished.unwrapped && open.has_ticket()).then(|| UNWRAPPED.to_string());
             let outcome = Outcome {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use jiff::Timestamp;
 use palisade_model::wire::{Decided, Parent, Reply};
 use palisade_model::{
     Access, Action, Applied, Call, Claimed, Decision, Effect, Entry, Mode, Observed, Outcome,
@@ -16,7 +17,7 @@ use crate::calls::Open;
 use crate::daemon::Daemon;
 use crate::policies::InForce;
 use crate::sessions::Session;
-use crate::{redact, store};
+use crate::{redact, store, tokens};
 
 const NO_PROJECT: &str = "This session has no project, since it began in the home folder or above \
     it. A grant needs --everywhere; or start the agent in a project.";
@@ -45,7 +46,7 @@ impl Daemon {
                 let reason =
                     format!("The policy does not load, and has no earlier good version: {problem}");
                 let verdict = fail_closed(call, Rule::fail_closed("policy-invalid", reason));
-                (policy::Decided { verdict, asked: Vec::new(), data: Vec::new() }, None, Vec::new())
+                (verdict.into(), None, Vec::new())
             }
         };
         if let Some(rule) = self.stop_rule() {
@@ -54,12 +55,16 @@ impl Daemon {
         Judged { decided, in_force, warnings }
     }
 
-    pub(crate) fn check(&self, call: &Call) -> Reply {
-        let project =
-            self.sessions.lock().project_of(&call.host, call.session.as_deref(), &call.cwd);
-        let who = self.principal(&call.host, &project.root, None);
-        let Judged { decided, warnings, .. } = self.judge(call, &who, &project, 1);
-        Reply::Checked { verdict: decided.verdict, warnings }
+    pub(crate) fn check(&self, call: &Call) -> Result<Reply, String> {
+        let (project, session) =
+            self.sessions.lock().peek(&call.host, call.session.as_deref(), &call.cwd);
+        let mut who = self.principal(&call.host, &project.root, None);
+        let history = self.histories.lock().read(&call.host, &session)?;
+        if let Ok(policy) = self.with_policies(|it| it.policy(&project.root)) {
+            self.situate(&mut who, &policy, &session, &history);
+        }
+        let Judged { decided, warnings, .. } = self.judge(call, &who, &project, history.calls + 1);
+        Ok(Reply::Checked { verdict: decided.verdict, warnings })
     }
 
     /// A program that a command starts stays in that command's session and project, wherever it runs.
@@ -68,13 +73,11 @@ impl Daemon {
             let root =
                 origin.project.as_ref().map(|it| Project::at(&Disk, it.as_ref(), &self.home));
             let project = root.unwrap_or_default().with(&Disk, added, &self.home);
-            return Ok(Session { name: origin.session.clone(), project, calls: 1 });
+            return Ok(Session { name: origin.session.clone(), project });
         }
         let mut sessions = self.sessions.lock();
         let session = sessions.enter(&call.host, call.session.as_deref(), &call.cwd);
-        let session = session.map_err(|error| format!("the session cannot be saved: {error}"))?;
-        session.calls += 1;
-        Ok(session.clone())
+        session.cloned().map_err(|error| format!("the session cannot be saved: {error}"))
     }
 
     pub(crate) fn decide(&self, asked: &Asked) -> Result<Reply, String> {
@@ -82,9 +85,29 @@ impl Daemon {
         let session = self.session_of(asked)?;
         let (project, program) =
             (&session.project.root, parent.as_ref().and_then(|it| it.program.clone()));
-        let who = self.principal(&call.host, project, program.as_deref());
+        let mut who = self.principal(&call.host, project, program.as_deref());
+        let known = self.with_policies(|it| it.policy(project)).ok();
+        // Held until the history has this call, so that two at once cannot both take a last turn.
+        let histories =
+            known.as_ref().is_some_and(|it| it.needs_history()).then(|| self.histories.lock());
+        let mut history = histories
+            .as_ref()
+            .map(|it| it.read(&call.host, &session.name))
+            .transpose()?
+            .unwrap_or_default();
+        known.iter().for_each(|it| self.situate(&mut who, it, &session.name, &history));
+        if parent.is_some() {
+            // The line that starts this program has been counted, and may have spent a budget.
+            who.situation.spent.clear();
+        }
         let Judged { mut decided, in_force, warnings } =
-            self.judge(call, &who, &session.project, session.calls);
+            self.judge(call, &who, &session.project, history.calls + 1);
+        if known.as_ref().map(|it| &it.digest) != in_force.as_ref().map(|it| &it.policy.digest)
+            && in_force.is_some()
+        {
+            drop(histories);
+            return self.decide(asked);
+        }
         decided.verdict.findings.iter_mut().for_each(|it| it.program = program.clone());
         if SystemTime::now() > asked.deadline {
             let reason = "The daemon answered after the caller had denied the call.";
@@ -98,14 +121,26 @@ impl Daemon {
             cwd: call.cwd.clone(),
             call: call.action.clone(),
         };
-        let (approved, mut advice) = self.approval(&decided, parent.as_ref(), &subject, &policy);
+        let approvers = known.as_ref().map(|it| it.approvers(&decided.asked)).unwrap_or_default();
+        let (approved, mut advice) =
+            self.approval(&decided, parent.as_ref(), &subject, &policy, !approvers.is_empty());
         let applied = match decided.verdict.enforced {
             Effect::Allow => Applied::Passed,
             Effect::Ask if approved.is_some() => Applied::Passed,
-            Effect::Ask if asked.can_ask => Applied::Asked,
+            Effect::Ask if asked.can_ask && approvers.is_empty() => Applied::Asked,
             Effect::Ask | Effect::Deny => Applied::Blocked,
         };
 
+        if let Some(histories) = histories {
+            let marks = history.marks.len();
+            history.calls += u64::from(parent.is_none());
+            decided.budgets.retain(|_| parent.is_none());
+            if applied != Applied::Blocked {
+                history.note(&decided);
+            }
+            histories.write(&call.host, &session.name, &history)?;
+            self.marked.send_if_modified(|()| history.marks.len() > marks);
+        }
         in_force.iter().try_for_each(|it| self.keep_policy(&it.policy))?;
         let seq = self.recorder.record(Entry::Decision(Box::new(Decision {
             session: session.name.clone(),
@@ -119,7 +154,9 @@ impl Daemon {
             profile: in_force.as_ref().map(|it| it.derived.digest.clone()).unwrap_or_default(),
             cwd: (project.as_ref() != Some(&call.cwd)).then(|| call.cwd.clone()),
             project: project.clone(),
+            added: in_force.as_ref().map(|it| it.project.added.clone()).unwrap_or_default(),
             call: redact::action(&call.action, &decided.data),
+            situation: who.situation.clone(),
             privacy: Privacy::Full,
             findings: decided.verdict.findings.iter().map(redact::finding).collect(),
             parent: parent.as_ref().map(|it| it.origin.decision),
@@ -135,6 +172,15 @@ impl Daemon {
         if project.is_none() && decided.verdict.findings.iter().any(|it| it.allow_line().is_some())
         {
             advice.push(NO_PROJECT.into());
+        }
+        if let Some(policy) = known.filter(|_| applied != Applied::Passed) {
+            let rules =
+                Vec::from_iter(decided.verdict.findings.iter().flat_map(|it| it.rules.clone()));
+            advice.extend(policy.advice(
+                &rules,
+                &tokens::credentials(&self.folders, &session.name, &who.project),
+                Timestamp::now(),
+            ));
         }
         let mut ticket = None;
         if let Some(in_force) = in_force.filter(|_| applied != Applied::Blocked) {
@@ -154,13 +200,17 @@ impl Daemon {
             }
         } else if decided.verdict.enforced == Effect::Ask {
             let (session, rules) = (session.name, decided.asked);
-            let waiting =
-                Waiting { id: seq, session, subject, policy, rules, needs_unconfined: false };
+            let waiting = Waiting {
+                id: seq,
+                session,
+                subject,
+                policy,
+                rules,
+                needs_unconfined: false,
+                approvers,
+            };
             advice.push(match approvals::put_on_hold(&self.folders, &waiting) {
-                Ok(()) => format!(
-                    "The user can run `{}`, and the same call then goes through once.",
-                    waiting.command()
-                ),
+                Ok(()) => waiting.advice(),
                 Err(error) => format!("It cannot wait for an approval: {error}"),
             });
         }
@@ -191,18 +241,29 @@ impl Daemon {
         parent: Option<&Parent>,
         subject: &Subject,
         policy: &str,
+        needs_others: bool,
     ) -> (Option<Approved>, Vec<String>) {
         let effect = decided.verdict.enforced;
         // The user has seen and approved the line that starts this program.
         let covers = |it: &&Parent| decided.asked.iter().all(|rule| it.approved.contains(rule));
         if let Some(parent) = parent.filter(|_| effect == Effect::Ask).filter(covers) {
-            return (
-                Some(Approved { decision: parent.origin.decision, unconfined: false }),
-                Vec::new(),
-            );
+            return (Some(Approved::plain(parent.origin.decision)), Vec::new());
         }
-        let redeem =
-            || approvals::redeem(&self.folders, self.recorder.signer().verifier(), subject, policy);
+        let once = || {
+            approvals::redeem(
+                &self.folders,
+                self.recorder.signer().verifier(),
+                subject,
+                policy,
+                needs_others,
+            )
+        };
+        let script = || {
+            self.script_approval(subject)
+                .filter(|_| !needs_others)
+                .map(|it| it.map(Approved::plain))
+        };
+        let redeem = || once().or_else(|| (effect == Effect::Ask).then(script).flatten());
         match (effect != Effect::Deny).then(redeem).flatten().transpose() {
             Ok(approved) => (approved, Vec::new()),
             Err(why) => (None, vec![format!("An earlier approval does not count: {why}.")]),
@@ -250,6 +311,7 @@ impl Daemon {
             peers: self.peers.join(crate::project_key(project.root.as_deref()) + &who.program),
             undo: crate::undo_folder(&self.folders, project.root.as_deref()),
             state: self.folders.state.clone(),
+            home: self.home.clone(),
         }
     }
 

@@ -40,10 +40,10 @@ impl Daemon {
         port: u16,
         look_up: bool,
     ) -> Result<Vec<SocketAddr>, Barred> {
-        let who = self.principal(&origin.host, &origin.project, origin.program.as_deref());
         let policy = self
             .with_policies(|it| it.policy(&origin.project))
             .map_err(|it| Barred::Failed(it.to_string()))?;
+        let who = self.principal_of(origin, &policy).map_err(Barred::Failed)?;
         let ruling =
             self.stop_rule().map_or_else(|| policy.connection(&who, host, port), Ruling::denied_by);
         self.apply(origin, &ruling, &endpoint(host, port))?;
@@ -72,6 +72,9 @@ impl Daemon {
             }
         }
 
+        if !ruling.marks.is_empty() {
+            self.mark(origin, &ruling.marks, false).map_err(Barred::Failed)?;
+        }
         let rules = ruling.enforced.rules.iter().map(|it| it.id.clone()).collect();
         let connection = Connection {
             decision: origin.decision,
@@ -101,7 +104,7 @@ impl Daemon {
 
     /// Says whether it was news.
     pub(crate) fn note_refusal(&self, origin: &Origin, finding: &Finding, inferred: bool) -> bool {
-        let entry = self.traffic.lock().refusal(origin, finding, inferred);
+        let entry = self.traffic.lock().refusal(origin, finding, inferred, &self.home);
         if entry.is_some() && finding.rules.iter().any(|it| it.id == Rule::NEEDS_PRIVILEGE) {
             self.offer_unconfined(origin, finding);
         }

@@ -12,7 +12,12 @@ pub(crate) fn apply(entry: &mut Entry) {
     match entry {
         Entry::Decision(it) => {
             it.privacy = Privacy::HashOnly;
-            it.project.iter_mut().chain(&mut it.cwd).chain(&mut it.program).for_each(hash);
+            it.project
+                .iter_mut()
+                .chain(&mut it.cwd)
+                .chain(&mut it.added)
+                .chain(&mut it.program)
+                .for_each(hash);
             action(&mut it.call);
             it.findings.iter_mut().for_each(finding);
         }
@@ -26,6 +31,7 @@ pub(crate) fn apply(entry: &mut Entry) {
         Entry::Segment(_)
         | Entry::Connection(_)
         | Entry::Approval(_)
+        | Entry::Mark(_)
         | Entry::Control(_)
         | Entry::Recovery(_)
         | Entry::Daemon(_)

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use palisade_model::{Folders, PolicyChange};
 use palisade_policy::{
-    Circumstances, LayerFiles, Locations, Policy, Principal, Problem, Project, ProjectLayer,
-    Sightings, UserLayer, Variables,
+    Circumstances, FleetLayer, LayerFiles, Locations, Policy, Principal, Problem, Project,
+    ProjectLayer, Sightings, UserLayer, Variables,
 };
 use palisade_profile::{Disk, Profile, resolve};
 
@@ -79,18 +79,7 @@ impl Policies {
         {
             watch.add(folder);
         }
-        let fixed = Variables {
-            home: resolve(&Disk, &folders.home, true).path,
-            state: vec![folders.state.clone(), folders.runtime.clone(), runtime.into()],
-            config: folders.config.clone(),
-            runtime: vec![
-                format!("/run/user/{}", nix::unistd::geteuid()).into(),
-                folders.runtime.with_file_name(""),
-            ],
-            binaries: binaries(binary).into(),
-            host_folders: Vec::new(),
-            moved: vec![(".config".into(), folders.config.with_file_name(""))],
-        };
+        let fixed = fixed_variables(folders, runtime, binary);
         Self {
             folders: folders.clone(),
             variables: fixed.clone(),
@@ -125,14 +114,8 @@ impl Policies {
             &mut self.stamp,
             vec![installed.clone(), trusted.clone(), self.folders.pause()],
         ) {
-            let installations: Installations = load_or_default(&installed);
-            self.variables = self.fixed.clone();
+            self.variables = with_installed(self.fixed.clone(), &self.folders);
             self.workspaces.values_mut().for_each(|it| it.located.clear());
-            self.variables.moved.extend(installations.moved);
-            for (host, installation) in installations.hosts {
-                self.variables.binaries.extend(binaries(&installation.shim));
-                self.variables.host_folders.push((host, installation.folder));
-            }
             let trust = load_or_default(&trusted);
             let Pause { until } = load_or_default(&self.folders.pause());
             let before = std::mem::replace(&mut self.trust, trust);
@@ -300,6 +283,41 @@ impl Policies {
             .chain(warnings.iter().chain(&self.fleet.layer().err()).map(Problem::to_string))
             .collect()
     }
+}
+
+fn fixed_variables(folders: &Folders, runtime: &Path, binary: &Path) -> Variables {
+    Variables {
+        home: resolve(&Disk, &folders.home, true).path,
+        state: vec![folders.state.clone(), folders.runtime.clone(), runtime.into()],
+        config: folders.config.clone(),
+        runtime: vec![
+            format!("/run/user/{}", nix::unistd::geteuid()).into(),
+            folders.runtime.with_file_name(""),
+        ],
+        binaries: binaries(binary).into(),
+        host_folders: Vec::new(),
+        moved: vec![(".config".into(), folders.config.with_file_name(""))],
+    }
+}
+
+fn with_installed(mut variables: Variables, folders: &Folders) -> Variables {
+    let installations: Installations = load_or_default(&folders.installations());
+    variables.moved.extend(installations.moved);
+    for (host, installation) in installations.hosts {
+        variables.binaries.extend(binaries(&installation.shim));
+        variables.host_folders.push((host, installation.folder));
+    }
+    variables
+}
+
+/// What a daemon started from `binary` would take the variables in paths to be.
+pub fn variables(folders: &Folders, binary: &Path) -> Variables {
+    with_installed(fixed_variables(folders, &folders.runtime, binary), folders)
+}
+
+/// The fleet's layer, read with no daemon.
+pub fn pack_in_force(folders: &Folders) -> Result<Option<FleetLayer>, Problem> {
+    Fleet::read_layer(folders)
 }
 
 fn newly_trusted(before: &Trust, now: &Trust) -> Vec<(Option<String>, PolicyChange)> {

@@ -4,15 +4,17 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use palisade_ledger::Tip;
-use palisade_model::wire::{self, Message, Origin, Reply, Request};
+use palisade_model::wire::{self, Message, Origin, Reply, Request, Upstream};
 use palisade_model::{Entry, Examination, Folders, Life, Observed, limits};
 use palisade_policy::STACK_BYTES;
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,6 +27,7 @@ use crate::egress::Barred;
 use crate::fleet::{Device, Shipper};
 use crate::lock::Lock;
 use crate::policies::Policies;
+use crate::proxy::Admit;
 use crate::upgrade::Binary;
 use crate::watch::Watch;
 use crate::{Error, Services, log, proxy};
@@ -95,18 +98,44 @@ async fn answer(stream: &mut BufReader<UnixStream>, reply: &Reply) -> io::Result
 }
 
 /// The proxy's way back to the daemon, for one command.
+#[derive(Clone)]
 struct Admission {
     server: Arc<Server>,
     origin: Origin,
+    /// The endpoint that the connection has last asked for.
+    wanted: Arc<Mutex<Option<(String, u16)>>>,
 }
 
-impl proxy::Admit for Admission {
+impl Admission {
+    /// Serves the connection until a new mark of its session forbids it. No byte passes while
+    /// that is being judged, or a connection opened beforehand would carry the marked data out.
+    async fn serve(self, client: TcpStream, upstream: Upstream) {
+        let mut marked = self.server.daemon.marked.subscribe();
+        let mut serving = pin!(proxy::serve(client, self.clone(), upstream));
+        loop {
+            tokio::select! {
+                biased;
+                _ = marked.changed() => {}
+                _ = &mut serving => return,
+            }
+            let wanted = self.wanted.lock().clone();
+            if let Some((host, port)) = wanted
+                && self.admit(host, port, false).await.is_err()
+            {
+                return;
+            }
+        }
+    }
+}
+
+impl Admit for Admission {
     async fn admit(
         &self,
         host: String,
         port: u16,
         look_up: bool,
     ) -> Result<Vec<SocketAddr>, Barred> {
+        *self.wanted.lock() = Some((host.clone(), port));
         let (_serving, server, origin) =
             (self.server.serving.read().await, self.server.clone(), self.origin.clone());
         let admitted = blocking(move || server.daemon.admit(&origin, &host, port, look_up)).await;
@@ -271,11 +300,9 @@ impl Server {
                     timeout(limits::DEADLINE, handed).await??.map(std::net::TcpStream::from)
                 {
                     client.set_nonblocking(true)?;
-                    tokio::spawn(proxy::serve(
-                        TcpStream::from_std(client)?,
-                        Admission { server: self.clone(), origin },
-                        upstream,
-                    ));
+                    let admission =
+                        Admission { server: self.clone(), origin, wanted: Arc::default() };
+                    tokio::spawn(admission.serve(TcpStream::from_std(client)?, upstream));
                 }
                 (None, false)
             }

@@ -24,9 +24,6 @@ const IN_MEMORY: usize = 1024;
 pub(crate) struct Session {
     pub(crate) name: String,
     pub(crate) project: Project,
-    /// Counted since the daemon started.
-    #[serde(skip)]
-    pub(crate) calls: u64,
 }
 
 pub(crate) struct Sessions {
@@ -81,7 +78,7 @@ impl Sessions {
                         Some(name) => name.into(),
                         None => format!("run-{}", palisade_seal::random_name()?),
                     };
-                    let session = Session { name, project: self.project_around(cwd), calls: 0 };
+                    let session = Session { name, project: self.project_around(cwd) };
                     store::save(&file, &session)?;
                     (session, SystemTime::now())
                 }
@@ -110,13 +107,24 @@ impl Sessions {
         let project = self.project_around(cwd).with(&Disk, &added, &self.home);
         let file = self.file(host, Some(name), None);
         self.open.remove(&file);
-        store::save(&file, &Session { name: name.into(), project, calls: 0 })
+        store::save(&file, &Session { name: name.into(), project })
     }
 
     /// The project of the session `name` if there is one, without beginning it.
     pub(crate) fn project_of(&self, host: &str, name: Option<&str>, cwd: &str) -> Project {
         let known = name.and_then(|_| load(&self.file(host, name, None)));
         known.map_or_else(|| self.project_around(cwd), |(session, _)| session.project)
+    }
+
+    /// The project and the name of the session that such a call would join, without beginning it.
+    pub(crate) fn peek(&self, host: &str, name: Option<&str>, cwd: &str) -> (Project, String) {
+        let project = self.project_of(host, name, cwd);
+        let shared = || {
+            load(&self.file(host, None, project.root.as_deref()))
+                .filter(|(_, it)| age(*it) < RUN_IDLE)
+        };
+        let name = name.map(String::from).or_else(|| shared().map(|(it, _)| it.name));
+        (project, name.unwrap_or_default())
     }
 
     pub(crate) fn end(&mut self, host: &str, name: &str) {

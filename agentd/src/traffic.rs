@@ -1,9 +1,10 @@
 //! What running commands were refused and what they reached, recorded once each and within bounds.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use palisade_model::wire::Origin;
-use palisade_model::{Connection, Entry, Finding, Refusal, limits};
+use palisade_model::{Connection, Entry, Finding, Refusal};
 
 use crate::redact;
 
@@ -34,13 +35,11 @@ impl Traffic {
         origin: &Origin,
         finding: &Finding,
         inferred: bool,
+        home: &Path,
     ) -> Option<Entry> {
         let seen = &mut self.of(origin.decision).findings;
-        let repeats = |it: &Finding| {
-            it.target == finding.target
-                && (inferred || (it.access, it.mode) == (finding.access, finding.mode))
-        };
-        if seen.len() >= limits::REFUSALS || seen.iter().any(repeats) {
+        let room = finding.room_after(seen, home);
+        if room == 0 || inferred && seen.iter().any(|it| it.target == finding.target) {
             return None;
         }
         seen.push(finding.clone());
@@ -49,7 +48,7 @@ impl Traffic {
             session: origin.session.clone(),
             findings: vec![redact::finding(finding)],
             inferred,
-            last: seen.len() == limits::REFUSALS,
+            last: room == 1,
         }))
     }
 

@@ -10,6 +10,7 @@ pub(crate) enum Exit {
     Unverified = 2,
     Deny = 3,
     Ask = 4,
+    Regression = 5,
     Invalid = 6,
     Missing = 7,
     Unsafe = 8,
@@ -46,6 +47,9 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
         let any: &dyn std::any::Any = &error;
         if let Some(palisade_agentd::Error::Policy(_)) = any.downcast_ref() {
             return Self::invalid(error).hint("nothing was changed; mend the file and try again");
+        }
+        if any.is::<palisade_policy::Problem>() {
+            return Self::invalid(error);
         }
         match any.downcast_ref() {
             Some(Evidence::Unverified(_)) => {

@@ -25,6 +25,19 @@ impl Output {
         }
     }
 
+    /// Each of `lines` may hold someone else's text.
+    pub(crate) fn lines(
+        self,
+        value: &impl Serialize,
+        lines: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), Failure> {
+        self.result(
+            value,
+            Vec::from_iter(lines.into_iter().map(|it| Printable(it.as_ref()).to_string()))
+                .join("\n"),
+        )
+    }
+
     /// A reader that has had enough, such as `head`, is no failure.
     pub(crate) fn line(self, text: impl Display) -> Result<(), Failure> {
         match writeln!(io::stdout(), "{text}") {

@@ -82,7 +82,7 @@ fn alone(pack: Option<&Pack>) -> Result<Replay> {
             Circumstances { now: Timestamp::now(), ..Default::default() },
         )
     };
-    compose().map(Replay::new).map_err(Error::invalid)
+    compose().map(|it| Replay::new(it, None)).map_err(Error::invalid)
 }
 
 /// What the record would say under the candidate, if that is something else.
@@ -128,8 +128,13 @@ impl Preview {
             let call = decisions.get(&entry.decision().unwrap_or(*seq));
             let scene = call
                 .map(|it| Scene::of(it, &device.heartbeat.user, device.heartbeat.home.as_ref()));
-            let both = scene
-                .and_then(|it| present.again(&it, entry, 1).zip(candidate.again(&it, entry, 1)));
+            let again = |replay: &mut Replay| {
+                Some(Replayed::new(
+                    Said::of(entry.findings()),
+                    &replay.again(scene.as_ref()?, entry, 1)?.verdict.findings,
+                ))
+            };
+            let both = again(present).zip(again(candidate));
             let Some((old, new)) = both.filter(|_| call.is_some_and(|it| it.privacy.is_full()))
             else {
                 self.undecidable += 1;

@@ -20,7 +20,7 @@ use std::io::Write;
 use palisade_model::Folders;
 
 pub use launch::{decline, refusal};
-pub use stop::end_commands;
+pub use stop::{end_commands, supervisors};
 
 /// `run`'s own exit statuses.
 pub mod status {

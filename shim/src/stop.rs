@@ -27,7 +27,8 @@ pub(crate) fn enlist(state: &Path) -> io::Result<OwnedFd> {
     }
 }
 
-fn supervisors(state: &Path) -> BTreeSet<i32> {
+/// The processes that confined commands run under.
+pub fn supervisors(state: &Path) -> BTreeSet<i32> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let Some(wanted) = identity(state) else { return BTreeSet::new() };
     let is_one = |pid: &i32| {

@@ -40,6 +40,10 @@ impl Fleet {
         Self { folders: folders.clone(), stamp: None, held: None, layer: Ok(None) }
     }
 
+    pub(crate) fn read_layer(folders: &Folders) -> Result<Option<FleetLayer>, Problem> {
+        Held::read(folders)?.map_or(Ok(None), |it| it.standing.layer(Timestamp::now()))
+    }
+
     pub(crate) fn layer(&self) -> Result<Option<Arc<FleetLayer>>, Problem> {
         self.layer.clone()
     }

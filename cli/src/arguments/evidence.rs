@@ -26,7 +26,7 @@ fn moment(text: &str, time_of_day: Time) -> Result<Timestamp, &'static str> {
     )
 }
 
-fn verdict() -> impl TypedValueParser<Value = Effect> {
+pub(super) fn verdict() -> impl TypedValueParser<Value = Effect> {
     PossibleValuesParser::new(["allow", "ask", "deny"])
         .try_map(|it| serde_json::from_value(it.into()))
 }

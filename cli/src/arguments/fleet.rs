@@ -15,8 +15,12 @@ pub(crate) enum Pack {
         file: PathBuf,
     },
     /// Start a pack's folder, which extends the built-in rules
-    Init { folder: PathBuf },
-    /// Validate a pack's folder, and sign it
+    Init {
+        folder: PathBuf,
+        #[command(flatten)]
+        from: super::FromPack,
+    },
+    /// Validate a pack's folder, run its tests, and sign it
     Build(Build),
     /// Add a signature to a pack or an order
     Sign {

@@ -1,5 +1,6 @@
 mod evidence;
 mod fleet;
+mod workbench;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use palisade_policy::duration;
 
 pub(crate) use evidence::*;
 pub(crate) use fleet::*;
+pub(crate) use workbench::*;
 
 /// Gate, confine and record the tool calls of coding agents.
 #[derive(Parser)]
@@ -46,8 +48,8 @@ pub(crate) enum Command {
     Approve(Approve),
     /// Put back what commands deleted or overwrote in this project
     Undo(Undo),
-    /// Start a project's policy, and allow the hosts that it uses
-    Init,
+    /// Start a project's policy and its tests, and allow the hosts that it uses
+    Init(FromPack),
     /// Show hosts, mode, policy, grants, recent refusals and the ledger's health
     Status,
     /// Record refusals without applying them, for a while
@@ -69,12 +71,24 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Bundle(Bundle),
     /// Check the kernel, the daemon, the policy, the hosts and the ledger
-    Doctor,
+    Doctor {
+        /// Fail unless all is enforced, wired, protected and verified
+        #[arg(long)]
+        production: bool,
+    },
     /// Show Palisade at work in a scratch home and project
     Demo,
-    /// Check and trust policies
+    /// Show, check, test, simulate, compare, learn and trust policies
     #[command(subcommand)]
     Policy(Policy),
+    /// Turn recorded calls into cases for CI
+    #[command(subcommand)]
+    Regress(Regress),
+    /// Sign, check and hold delegations, evidence and approvals
+    #[command(subcommand)]
+    Token(Token),
+    /// Serve a local page: the timeline, approvals and a policy playground
+    Ui(Ui),
     /// Find, checkpoint, prove, export or prune the ledger
     #[command(subcommand)]
     Ledger(Ledger),
@@ -159,16 +173,25 @@ pub(crate) struct Allow {
     pub(crate) remove: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Approve {
     /// The number in the refusal
     pub(crate) id: Option<u64>,
     /// Run it with no sandbox
     #[arg(long, requires = "id")]
     pub(crate) unconfined: bool,
-    /// How long the approval waits for the retry, at most a day
-    #[arg(long = "for", value_name = "DURATION", default_value = "15m", value_parser = duration)]
-    pub(crate) duration: Duration,
+    /// How long the approval waits for the retry: 15m, and at most a day. For a script, 30d
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    pub(crate) duration: Option<Duration>,
+    /// Write the call to a file, for a second person's `palisade token mint approval`
+    #[arg(long, value_name = "FILE", requires = "id", conflicts_with_all = ["token", "unconfined"])]
+    pub(crate) request: Option<PathBuf>,
+    /// A second person's approval; repeat it for more
+    #[arg(long, value_name = "FILE", requires = "id")]
+    pub(crate) token: Vec<PathBuf>,
+    /// Approve every plain run of this script in this project, until it changes
+    #[arg(long, value_name = "FILE", conflicts_with = "id")]
+    pub(crate) script: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -181,14 +204,6 @@ pub(crate) struct Undo {
     /// Overwrite later edits too
     #[arg(long)]
     pub(crate) force: bool,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Policy {
-    /// Check the user's and this project's policy files
-    Validate,
-    /// Show this project's permits, and let them count until the files change
-    Trust,
 }
 
 #[derive(Subcommand)]

@@ -1,14 +1,87 @@
+use std::path::Path;
+use std::time::Duration;
+
 use palisade_agentd::approvals::{self, Waiting};
-use palisade_model::wire::{Reply, Request};
+use palisade_model::wire::{Held, Reply, Request};
 use palisade_model::{Action, Folders, Printable};
 use palisade_shim::client;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::{token, write_file};
 use crate::arguments::Approve;
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
-fn describe(Waiting { id, subject, rules, .. }: &Waiting) -> String {
+const USUALLY_LASTS: Duration = Duration::from_secs(15 * 60);
+const SCRIPT_LASTS: Duration = Duration::from_secs(30 * 86_400);
+
+/// A waiting call, as it goes to a second person. They sign what they are shown, and no digest
+/// that came with it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ApprovalRequest {
+    version: u32,
+    /// The name of the device's key.
+    pub(super) device: String,
+    pub(super) call: Waiting,
+}
+
+impl ApprovalRequest {
+    pub(super) fn read(file: &Path) -> Result<Self, Failure> {
+        let request = serde_json::from_str(&palisade_agentd::read_file(file)?.text)
+            .ok()
+            .filter(|it: &Self| it.version == 1);
+        request.ok_or_else(|| {
+            Failure::in_file(file, "it is not what `palisade approve ID --request FILE` writes")
+        })
+    }
+}
+
+fn write_request(folders: &Folders, call: &Waiting, file: &Path, output: Output) -> Done {
+    let device = palisade_seal::load_or_create(&folders.device_key())?.verifier().name().into();
+    super::pack::spare_key(file)?;
+    write_file(
+        file,
+        &(serde_json::to_string_pretty(&ApprovalRequest {
+            version: 1,
+            device,
+            call: call.clone(),
+        })? + "\n"),
+    )?;
+    let lines = [
+        format!(
+            "Wrote {}. A second person signs it with `palisade token mint approval FILE --key KEY -o TOKEN`.",
+            file.display()
+        ),
+        format!("Then run `palisade approve {} --token TOKEN`.", call.id),
+    ];
+    output
+        .lines(&json!({ "request": file.to_string_lossy(), "approvers": call.approvers }), lines)
+        .and(SUCCESS)
+}
+
+fn approve_script(folders: &Folders, file: &Path, lasts: Option<Duration>, output: Output) -> Done {
+    let (path, project) = (
+        std::path::absolute(file).map_err(|why| Failure::in_file(file, why))?,
+        super::project(folders)?.root,
+    );
+    let lasts = lasts.unwrap_or(SCRIPT_LASTS);
+    if lasts > 12 * SCRIPT_LASTS {
+        return Err(Failure::invalid("a script's approval lasts 360d at most"));
+    }
+    token::tell(
+        folders,
+        Request::Hold(Held::Script { path: path.clone(), project, lasts }),
+        Exit::Invalid,
+    )?;
+    let line = format!(
+        "Approved: a line that only runs {} need not ask, until the file changes. `palisade token list` shows it.",
+        file.display()
+    );
+    output.lines(&json!({ "script": path.to_string_lossy() }), [line]).and(SUCCESS)
+}
+
+pub(super) fn describe(Waiting { id, subject, rules, .. }: &Waiting) -> String {
     let mut lines =
         vec![format!("{id}  {} in {}", Printable(&subject.host), Printable(&subject.cwd))];
     lines.extend(subject.call.summary().split('\n').map(|it| format!("    {}", Printable(it))));
@@ -18,20 +91,23 @@ fn describe(Waiting { id, subject, rules, .. }: &Waiting) -> String {
     lines.join("\n")
 }
 
-fn as_json(Waiting { id, session, subject, rules, needs_unconfined, .. }: &Waiting) -> Value {
+fn as_json(
+    Waiting { id, session, subject, rules, needs_unconfined, approvers, .. }: &Waiting,
+) -> Value {
     json!({
         "id": id, "host": subject.host, "session": session, "project": subject.project, "cwd": subject.cwd,
         "call": subject.call, "rules": rules, "needs_unconfined": needs_unconfined,
+        "needs_second_person": !approvers.is_empty(),
     })
 }
 
-pub(super) fn approve(
-    folders: &Folders,
-    &Approve { id, unconfined, duration }: &Approve,
-    output: Output,
-) -> Done {
+pub(super) fn approve(folders: &Folders, arguments: &Approve, output: Output) -> Done {
+    if let Some(file) = &arguments.script {
+        return approve_script(folders, file, arguments.duration, output);
+    }
+
     let waiting = approvals::waiting(folders);
-    let Some(id) = id else {
+    let Some(id) = arguments.id else {
         let shown = waiting
             .iter()
             .map(|it| format!("{}\n  To let it run once: {}", describe(it), it.command()));
@@ -40,11 +116,41 @@ pub(super) fn approve(
         output.result(&value, text.as_deref().unwrap_or("Nothing waits for approval."))?;
         return SUCCESS;
     };
-    let call = waiting.iter().find(|it| it.id == id).ok_or_else(|| {
+    if let Some(file) = &arguments.request {
+        return write_request(folders, &find(folders, id)?, file, output);
+    }
+    let (call, within) = (
+        grant(folders, id, arguments)?,
+        jiff::SignedDuration::try_from(arguments.duration.unwrap_or(USUALLY_LASTS))?,
+    );
+    let how = if arguments.unconfined { " with no sandbox" } else { "" };
+    let value = json!({ "approved": as_json(&call), "unconfined": arguments.unconfined });
+    output.result(
+        &value,
+        format_args!("{}\nApproved: it may run once{how}, within {within:#}.", describe(&call)),
+    )?;
+    SUCCESS
+}
+
+fn find(folders: &Folders, id: u64) -> Result<Waiting, Failure> {
+    let call = approvals::waiting(folders).into_iter().find(|it| it.id == id);
+    call.ok_or_else(|| {
         Failure::invalid(format!("no call {id} waits for approval"))
             .hint("`palisade approve` lists those that do")
-    })?;
-    if call.needs_unconfined && !unconfined {
+    })
+}
+
+pub(super) fn grant(folders: &Folders, id: u64, arguments: &Approve) -> Result<Waiting, Failure> {
+    let (call, unconfined, duration) =
+        (find(folders, id)?, arguments.unconfined, arguments.duration.unwrap_or(USUALLY_LASTS));
+    if let Some((rule, _)) = call.approvers.first().filter(|_| arguments.token.is_empty()) {
+        let hint = format!("`palisade approve {id} --request FILE` writes what they need to see");
+        return Err(Failure::new(
+            Exit::Ask,
+            format_args!("{rule} needs a second person's approval as well"),
+        )
+        .hint(hint));
+    } else if call.needs_unconfined && !unconfined {
         return Err(Failure::invalid(
             "this command failed for want of privileges, which it cannot have while confined",
         )
@@ -68,13 +174,12 @@ pub(super) fn approve(
         }
         _ => {}
     }
-    client::ask(folders, Request::Approve { id, unconfined, lasts: duration })?;
-    let how = if unconfined { " with no sandbox" } else { "" };
-    let within = jiff::SignedDuration::try_from(duration)?;
-    let value = json!({ "approved": as_json(call), "unconfined": unconfined });
-    output.result(
-        &value,
-        format_args!("{}\nApproved: it may run once{how}, within {within:#}.", describe(call)),
+    let tokens =
+        arguments.token.iter().map(|it| Ok(token::read(it)?.0)).collect::<Result<_, Failure>>()?;
+    token::tell(
+        folders,
+        Request::Approve { id, unconfined, lasts: duration, tokens },
+        Exit::Unverified,
     )?;
-    SUCCESS
+    Ok(call)
 }

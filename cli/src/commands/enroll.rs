@@ -1,7 +1,7 @@
 //! `enroll` and `sync`.
 
 use palisade_model::wire::{Errand, Reply, Request};
-use palisade_model::{FleetStatus, Folders, Printable, Server, Synced};
+use palisade_model::{FleetStatus, Folders, Server, Synced};
 use palisade_shim::client;
 use serde_json::json;
 
@@ -59,10 +59,7 @@ fn report(folders: &Folders, with_keys: bool, output: Output) -> Done {
     (value["records"], value["pack_version"]) =
         (fleet.shipped.into(), json!(fleet.pack.as_ref().map(|it| it.version)));
     output.warnings(&fleet.warnings);
-    output.result(
-        &value,
-        Vec::from_iter(lines.iter().map(|it| Printable(it).to_string())).join("\n"),
-    )?;
+    output.lines(&value, lines)?;
     // The enrolment stands, whatever the server then offered.
     if fleet.refused.is_empty() || with_keys { SUCCESS } else { Ok(Exit::Unverified as i32) }
 }

@@ -4,20 +4,24 @@ use std::fs;
 use std::net::ToSocketAddrs;
 use std::path::Path;
 
+use palisade_adapters::{HOSTS, Host};
 use palisade_agentd::store::{self, Installations};
 use palisade_agentd::{PROJECT_FOLDER, grants, is_private};
-use palisade_discover::{Endpoint, moved_folders, project_hosts, published_ports, registries};
+use palisade_discover::{
+    Endpoint, frameworks, languages, mcp_servers, moved_folders, project_hosts, published_ports,
+    registries,
+};
 use palisade_model::{Access, Folders, Printable, endpoint};
 use palisade_policy::{Grant, PRESETS, Preset};
+use palisade_workbench::{NAMED_PACKS, Stack};
 use serde::Serialize;
 use serde_json::json;
 
 use super::{allow, no_project, project};
+use crate::arguments::FromPack;
 use crate::failure::{Done, Failure, SUCCESS};
 use crate::output::Output;
 use crate::terminal::Terminal;
-
-const STARTER: &str = include_str!("../../../policies/starter.cedar");
 
 /// What was allowed and offered, for a person and for a program.
 #[derive(Default, Serialize)]
@@ -126,16 +130,62 @@ fn with_private_addresses(mut found: Vec<Endpoint>) -> Vec<Endpoint> {
     found
 }
 
-pub(super) fn init(folders: &Folders, output: Output) -> Done {
+const NEXT: [(&str, &str); 4] = [
+    ("palisade policy test", "checks the rules against their tests"),
+    ("palisade policy show", "says what a command may do here"),
+    (
+        "palisade policy simulate --transcripts",
+        "shows what they would have done to your agents' past work",
+    ),
+    ("palisade install", "puts them in your agents' path"),
+];
+
+fn stack(folders: &Folders, root: &Path) -> Result<Stack, Failure> {
+    let installed: Installations = store::load(&folders.installations())?.unwrap_or_default();
+    let is_used = |host: &&dyn Host| {
+        super::install::is_present(*host, folders, &installed)
+            || root.join(format!(".{}", host.name())).is_dir()
+    };
+    Ok(Stack {
+        languages: languages(root),
+        hosts: HOSTS.into_iter().filter(is_used).map(Host::name).collect(),
+        mcp_servers: mcp_servers(root),
+        frameworks: frameworks(root),
+    })
+}
+
+pub(super) fn init(folders: &Folders, from: &FromPack, output: Output) -> Done {
     let root = project(folders)?.root.ok_or_else(no_project)?;
     super::status::of_daemon(folders)?;
     let (mut welcome, terminal) = (Welcome::default(), output.terminal());
     let folder = Path::new(&root).join(PROJECT_FOLDER);
-    let starter = folder.symlink_metadata().is_err().then(|| folder.join("policy.cedar"));
+    let stack = stack(folders, root.as_ref())?;
+    let found = [
+        ("Languages", stack.languages.join(", ")),
+        ("Agent hosts", stack.hosts.join(", ")),
+        ("MCP servers", stack.mcp_servers.join(", ")),
+        ("Agent frameworks", stack.frameworks.join(", ")),
+    ];
+    welcome.lines.extend(
+        found.iter().filter(|(_, it)| !it.is_empty()).map(|(what, it)| format!("{what}: {it}")),
+    );
+    // A link there could lead the files anywhere.
+    let is_new = folder.symlink_metadata().is_err()
+        || !folder.is_symlink() && fs::read_dir(&folder).is_ok_and(|mut it| it.next().is_none());
+    let starter = is_new.then(|| folder.join("policy.cedar"));
     if let Some(file) = &starter {
-        let written = fs::create_dir(&folder).and_then(|()| fs::write(file, STARTER));
-        written.map_err(|error| Failure::in_file(file, error))?;
-        welcome.lines.push(format!("Wrote {}", Printable(&file.to_string_lossy())));
+        let (rules, tests) = palisade_workbench::starter(
+            &stack,
+            NAMED_PACKS.iter().find(|it| it.name == from.pack).unwrap_or(&NAMED_PACKS[0]),
+        );
+        super::write_file(file, &rules)
+            .and_then(|()| super::write_file(&folder.join("tests.toml"), &tests))?;
+        welcome.lines.push(format!("Wrote {} and its tests.", Printable(&file.to_string_lossy())));
+    } else {
+        welcome.lines.push(format!(
+            "{} is there already, and is left as it is.",
+            Printable(&folder.to_string_lossy())
+        ));
     }
     welcome.allow_hosts(folders, Some(&root), false)?;
 
@@ -152,9 +202,11 @@ pub(super) fn init(folders: &Folders, output: Output) -> Done {
         }
     }
     allow::take_up(folders)?;
-    welcome.lines.push("`palisade allow --list` shows the grants.".into());
+    welcome.lines.push("Next:".into());
+    welcome.lines.extend(NEXT.map(|(command, what)| format!("  {command:<40} {what}")));
     let value = json!({
         "project": root, "written": starter, "allowed": welcome.allowed, "offers": welcome.offers,
+        "found": stack, "next": NEXT.map(|(command, _)| command),
     });
     output.result(&value, welcome.lines.join("\n"))?;
     SUCCESS

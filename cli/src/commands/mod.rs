@@ -13,10 +13,13 @@ mod log;
 mod orders;
 mod pack;
 mod policy;
+mod regress;
 mod report;
 mod run;
 mod status;
+mod token;
 mod transcripts;
+mod ui;
 mod undo;
 mod verify;
 mod why;
@@ -24,7 +27,7 @@ mod why;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use palisade_model::Folders;
 use palisade_model::wire::Address;
@@ -32,7 +35,7 @@ use palisade_policy::Project;
 use palisade_profile::Disk;
 use serde_json::json;
 
-use crate::arguments::{Bundle, Command, Keys, Ledger, Policy};
+use crate::arguments::{Bundle, Command, Keys, Ledger, Policy, Token};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
@@ -46,13 +49,15 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
         Command::Allow(_)
             | Command::Approve(_)
             | Command::Undo(_)
-            | Command::Init
+            | Command::Init(_)
+            | Command::Ui(_)
+            | Command::Token(Token::Add { .. } | Token::Remove { .. } | Token::List)
             | Command::Enroll(_)
             | Command::Sync
             | Command::Pause { .. }
             | Command::Stop
             | Command::Resume
-            | Command::Policy(Policy::Trust)
+            | Command::Policy(Policy::Trust { .. })
             | Command::Keys(Keys::Rotate)
             | Command::Ledger(Ledger::Prune(_))
     );
@@ -75,7 +80,7 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
         Command::Allow(arguments) => allow::allow(&folders()?, &arguments, output),
         Command::Approve(arguments) => approve::approve(&folders()?, &arguments, output),
         Command::Undo(arguments) => undo::undo(&folders()?, &arguments, output),
-        Command::Init => init::init(&folders()?, output),
+        Command::Init(from) => init::init(&folders()?, &from, output),
         Command::Status => status::status(&folders()?, output),
         Command::Pause { duration } => control::pause(&folders()?, duration, output),
         Command::Stop => control::stop(&folders()?, output),
@@ -94,10 +99,16 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
             bundle::inspect(&bundle, key.as_deref(), output)
         }
         Command::Bundle(Bundle::Diff { first, second }) => bundle::diff(&first, &second, output),
-        Command::Doctor => doctor::doctor(&folders()?, output),
+        Command::Doctor { production } => doctor::doctor(&folders()?, production, output),
         Command::Demo => demo::demo(output),
-        Command::Policy(Policy::Validate) => policy::validate(&folders()?, output),
-        Command::Policy(Policy::Trust) => policy::trust(&folders()?, output),
+        Command::Policy(command) => {
+            with_deep_stack(|| policy::policy(&folders()?, &command, output))
+        }
+        Command::Regress(command) => {
+            with_deep_stack(|| regress::regress(&folders()?, &command, output))
+        }
+        Command::Token(command) => token::token(&folders()?, &command, output),
+        Command::Ui(arguments) => ui::ui(folders()?, &arguments, output),
         Command::Ledger(Ledger::Path) => ledger::path(&folders()?, output),
         Command::Ledger(Ledger::Checkpoint) => ledger::checkpoint(&folders()?, output),
         Command::Ledger(Ledger::Prove { seq, path: Some(folder) }) => {
@@ -140,6 +151,19 @@ fn project(folders: &Folders) -> Result<Project, Failure> {
 
 fn no_project() -> Failure {
     Failure::invalid("there is no project here: the home folder and those above it cannot be one")
+}
+
+fn write_file(path: &Path, text: &str) -> Result<(), Failure> {
+    let write = || {
+        path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+        std::fs::write(path, text)
+    };
+    write().map_err(|why| Failure::in_file(path, why))
+}
+
+fn user_name() -> String {
+    let uid = nix::unistd::geteuid();
+    nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |it| it.name)
 }
 
 /// Runs `work`, which loads Cedar, on a stack that is deep enough for it.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use palisade_agentd::{read_folder, store};
+use palisade_agentd::store;
 use palisade_model::Printable;
 use palisade_pack::{
     MANIFEST_FILE, Manifest, Order, Pack, Refusal, STARTER_MANIFEST, STARTER_RULES,
@@ -12,18 +12,21 @@ use palisade_pack::{
 use palisade_policy::{Builtin, FleetLayer, Source};
 use palisade_seal::envelope::{EnvelopeError, Sealed, Signed};
 use palisade_seal::{Signer, Token, Verifier};
+use palisade_workbench::NAMED_PACKS;
 use serde_json::{Value, json};
 
 use super::orders;
-use crate::arguments::{self, Build, Signing};
+use super::policy::layers::{Layers, nowhere};
+use super::policy::trial;
+use crate::arguments::{self, Build, FromPack, Signing};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
 pub(super) fn pack(command: &arguments::Pack, output: Output) -> Done {
     use arguments::Pack::*;
     match command {
-        Keygen { file } => keygen(file, output),
-        Init { folder } => init(folder, output),
+        Keygen { file } => keygen(file, "palisade-pack", output),
+        Init { folder, from } => init(folder, from, output),
         Build(arguments) => build(arguments, output),
         Sign { file, key, output: to } => sign(file, key, to.as_ref().unwrap_or(file), output),
         Inspect { file, key } => inspect(file, key, output),
@@ -41,7 +44,7 @@ fn exists(path: &Path) -> Failure {
     )
 }
 
-fn keygen(file: &Path, output: Output) -> Done {
+pub(super) fn keygen(file: &Path, kind: &str, output: Output) -> Done {
     if file.symlink_metadata().is_ok() {
         let known = palisade_seal::load(file).ok().flatten();
         return Err(Failure {
@@ -49,7 +52,7 @@ fn keygen(file: &Path, output: Output) -> Done {
             ..exists(file)
         });
     }
-    let name = format!("palisade-pack/{}", palisade_seal::random_name()?);
+    let name = format!("{kind}/{}", palisade_seal::random_name()?);
     let path = std::path::absolute(file).map_err(|why| Failure::in_file(file, why))?;
     let key = palisade_seal::load_or_create_named(&path, &name)
         .map_err(Failure::invalid)?
@@ -59,13 +62,18 @@ fn keygen(file: &Path, output: Output) -> Done {
     SUCCESS
 }
 
-fn init(folder: &Path, output: Output) -> Done {
+fn init(folder: &Path, from: &FromPack, output: Output) -> Done {
     let (manifest, rules) = (folder.join(MANIFEST_FILE), folder.join("rules.cedar"));
     if manifest.symlink_metadata().is_ok() {
         return Err(exists(&manifest));
     }
+    let named = NAMED_PACKS.iter().find(|it| it.name == from.pack && !it.rules.is_empty());
+    let starters = [
+        Some((rules, named.map_or(STARTER_RULES, |it| it.rules))),
+        named.map(|it| (folder.join("tests.toml"), it.tests)),
+    ];
     let mut written = vec![(manifest, STARTER_MANIFEST)];
-    written.extend(rules.symlink_metadata().is_err().then_some((rules, STARTER_RULES)));
+    written.extend(starters.into_iter().flatten().filter(|(it, _)| it.symlink_metadata().is_err()));
     for (file, text) in &written {
         fs::create_dir_all(folder)
             .and_then(|()| fs::write(file, text))
@@ -89,8 +97,14 @@ fn stray_rules(folder: &Path) -> Option<PathBuf> {
     below.find_map(|it| entries(&it).find(|it| it.extension().is_some_and(|it| it == "cedar")))
 }
 
-fn build(Build { folder, version, group, expires, signing }: &Build, output: Output) -> Done {
-    let files = read_folder(folder, Some(MANIFEST_FILE)).map_err(Failure::invalid)?;
+/// `adjust` applies the flags that override pack.toml.
+pub(super) fn read_folder(
+    folder: &Path,
+    version: u64,
+    adjust: impl FnOnce(&mut Manifest),
+) -> Result<(Pack, FleetLayer), Failure> {
+    let files =
+        palisade_agentd::read_folder(folder, Some(MANIFEST_FILE)).map_err(Failure::invalid)?;
     let source = files.config.ok_or_else(|| {
         Failure::in_file(folder, "there is no pack.toml here")
             .hint("`palisade pack init` writes one")
@@ -102,14 +116,11 @@ fn build(Build { folder, version, group, expires, signing }: &Build, output: Out
         ));
     }
     let mut manifest: Manifest = source.toml().map_err(Failure::invalid)?;
-    manifest.expires = expires.clone().or(manifest.expires);
-    if !group.is_empty() {
-        manifest.groups = group.clone();
-    }
+    adjust(&mut manifest);
     let bare = |it: &Source| Source::new(it.name.rsplit('/').next().unwrap_or_default(), &it.text);
     let rules = files.policies.iter().map(bare).collect();
     let pack =
-        manifest.pack(&source.name, *version, rules, Timestamp::now()).map_err(Failure::invalid)?;
+        manifest.pack(&source.name, version, rules, Timestamp::now()).map_err(Failure::invalid)?;
     let layer = FleetLayer::load(
         folder.to_string_lossy().trim_end_matches('/'),
         &pack.terms,
@@ -120,14 +131,35 @@ fn build(Build { folder, version, group, expires, signing }: &Build, output: Out
     if let Some(why) = layer.unknown_disabled() {
         return Err(Failure::in_file(source.name.as_ref(), why));
     }
-    let warnings = warnings(&pack, &layer);
+    Ok((pack, layer))
+}
+
+fn build(Build { folder, version, group, expires, signing }: &Build, output: Output) -> Done {
+    let (pack, layer) = read_folder(folder, *version, |manifest| {
+        manifest.expires = expires.clone().or(manifest.expires.take());
+        if !group.is_empty() {
+            manifest.groups = group.clone();
+        }
+    })?;
+    let (warnings, rules) = (warnings(&pack, &layer), layer.summaries().len());
+    let mut replay = Layers { fleet: Some(layer.into()), ..Layers::default() }.enforced(None)?;
+    let tried =
+        trial::try_all(&trial::read_all(&trial::test_files(folder))?, &mut replay, &nowhere())?;
+    if tried.iter().any(|it| !it.ok) {
+        let failures: String =
+            trial::failures(&tried).map(|it| format!("\n  {}", Printable(&it))).collect();
+        return Err(Failure::new(
+            Exit::Regression,
+            format_args!("the pack fails its tests, and is not built:{failures}"),
+        ));
+    }
     let signed = write(Signed::unsigned(pack)?, signing)?;
     output.warnings(&warnings);
     let text = format!(
-        "Wrote {} to {}; rules: {}.",
+        "Wrote {} to {}; rules: {rules}; tests passed: {}.",
         signed.contents.title(),
         signing.output.display(),
-        layer.summaries().len()
+        tried.len()
     );
     let mut value = describe_pack(&signed).0;
     (value["file"], value["warnings"]) = (json!(signing.output.to_string_lossy()), json!(warnings));
@@ -149,7 +181,17 @@ fn warnings(pack: &Pack, layer: &FleetLayer) -> Vec<String> {
     all.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()).collect()
 }
 
-fn load_key(file: &Path) -> Result<Signer, Failure> {
+pub(super) fn spare_key(output: &Path) -> Result<(), Failure> {
+    match output.is_file() && palisade_seal::load(output).is_ok_and(|it| it.is_some()) {
+        true => Err(Failure::new(
+            Exit::Unsafe,
+            format_args!("{} is a private key, and is left as it is", output.display()),
+        )),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn load_key(file: &Path) -> Result<Signer, Failure> {
     let key = palisade_seal::load(file)
         .map_err(|why| Failure::invalid(why).hint("--key takes the private key's file"))?;
     key.ok_or_else(|| {
@@ -165,12 +207,7 @@ pub(super) fn write<T: Sealed>(
     for file in key {
         signed.sign(&load_key(file)?);
     }
-    if palisade_seal::load(output).is_ok_and(|it| it.is_some()) {
-        return Err(Failure::new(
-            Exit::Unsafe,
-            format_args!("{} is a private key, and is left as it is", output.display()),
-        ));
-    }
+    spare_key(output)?;
     let is_new = !output.exists();
     store::replace(&std::path::absolute(output)?, (signed.text()? + "\n").as_bytes())
         .map_err(Failure::invalid)?;
@@ -289,9 +326,6 @@ fn inspect(file: &Path, keys: &[String], output: Output) -> Done {
     };
     lines.extend(signed_by.iter().map(|it| format!("signed by: {it}")));
     (value["ok"], value["signed_by"]) = (true.into(), json!(signed_by));
-    output.result(
-        &value,
-        Vec::from_iter(lines.iter().map(|it| Printable(it).to_string())).join("\n"),
-    )?;
+    output.lines(&value, lines)?;
     SUCCESS
 }

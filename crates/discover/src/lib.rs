@@ -8,6 +8,7 @@ mod compose;
 mod machine;
 mod moved;
 mod project;
+mod stack;
 mod tools;
 
 use std::fs;
@@ -20,6 +21,7 @@ pub use compose::published_ports;
 pub use machine::registries;
 pub use moved::moved_folders;
 pub use project::project_hosts;
+pub use stack::{frameworks, languages, mcp_servers};
 
 const FILE_BYTES: u64 = 64 << 20;
 

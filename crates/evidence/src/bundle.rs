@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use palisade_ledger::{Excerpt, ExcerptCheck, Excerpter, Fault, Head, Pins, Verified, next_line};
@@ -35,6 +35,9 @@ pub struct Manifest {
     files: BTreeMap<String, String>,
     /// Policies that a decision names, and that the device no longer had.
     pub missing_policies: Vec<String>,
+    /// What `~` stood for, so that the calls can be decided again elsewhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<PathBuf>,
 }
 
 impl Sealed for Manifest {
@@ -95,7 +98,7 @@ fn pack(
     mut packer: Packer<'_>,
 ) -> Result<u64, Error> {
     let (mut excerpter, mut hasher) = (Excerpter::default(), Sha256::new());
-    let (mut calls, mut policies) = (Vec::new(), BTreeSet::new());
+    let (mut calls, mut policies, mut shows_paths) = (Vec::new(), BTreeSet::new(), false);
     packer.add(RECORDS, |out| {
         ledger.each_line(|line| {
             let record = serde_json::from_slice::<Record>(line).ok();
@@ -108,6 +111,7 @@ fn pack(
             excerpter.push(line, is_kept);
             if let Some(Record { seq, entry: Entry::Decision(it), .. }) = record.filter(|_| is_kept)
             {
+                shows_paths |= it.privacy.is_full();
                 calls.push(seq);
                 policies.extend(Some(it.policy).filter(|it| is_digest(it)));
             }
@@ -138,7 +142,9 @@ fn pack(
         }
     }
     let (selection, pruned) = (selection.clone(), ledger.verified.pruned);
-    let manifest = Manifest { selection, excerpt, pruned, files, missing_policies };
+    let home =
+        fs::canonicalize(&folders.home).ok().filter(|it| shows_paths && it.to_str().is_some());
+    let manifest = Manifest { selection, excerpt, pruned, files, missing_policies, home };
     let sealed = envelope::seal(&manifest, signer).map_err(io::Error::from)?;
     packer.add(MANIFEST, |out| out.write_all(&sealed))?;
     Ok(packer.finish()?)

@@ -19,8 +19,15 @@ pub fn describe(entry: &Entry) -> String {
         Entry::Approval(it) => {
             let answer = if it.answer == Answer::Approved { "approved" } else { "declined" };
             let how = if it.unconfined { ", unconfined" } else { "" };
-            format!("the user {answer} {}{how}", it.decision)
+            let with: String = it.approvers.iter().map(|key| format!(", with {key}")).collect();
+            format!("the user {answer} {}{how}{with}", it.decision)
         }
+        Entry::Mark(it) => format!(
+            "during {}: the session was marked {}{}",
+            it.decision,
+            it.marks.join(", "),
+            if it.assumed { ", as the command could not be watched" } else { "" }
+        ),
         Entry::Control(Control::Pause { until }) => format!("paused until {until}"),
         Entry::Control(Control::Stop) => "emergency stop".into(),
         Entry::Control(Control::Resume) => "resumed".into(),

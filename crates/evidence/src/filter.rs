@@ -13,8 +13,12 @@ pub struct Selection {
 
 impl Selection {
     pub fn holds(&self, record: &Record) -> bool {
-        let time = || record.time.parse::<Timestamp>().ok();
-        self.session.as_deref().is_none_or(|it| record.entry.session() == Some(it))
+        self.admits(record.entry.session(), &record.time)
+    }
+
+    pub fn admits(&self, session: Option<&str>, time: &str) -> bool {
+        let time = || time.parse::<Timestamp>().ok();
+        self.session.as_deref().is_none_or(|it| session == Some(it))
             && self.since.is_none_or(|since| time().is_some_and(|it| since <= it))
             && self.until.is_none_or(|until| time().is_some_and(|it| it <= until))
     }

@@ -6,9 +6,11 @@ mod call;
 mod fleet;
 mod folders;
 pub mod limits;
+mod noting;
 mod privacy;
 mod protection;
 mod record;
+mod situation;
 mod text;
 mod upkeep;
 mod verdict;
@@ -17,12 +19,14 @@ pub mod wire;
 pub use call::{Action, Call};
 pub use fleet::{Check, CheckStatus, Examination, FleetStatus, Hooks, PackStatus, Server, Synced};
 pub use folders::Folders;
+pub use noting::is_broad;
 pub use privacy::Privacy;
 pub use protection::{Confinement, Protection};
 pub use record::{
     Answer, Applied, Approval, Claimed, Connection, Control, Decision, Entry, Observed, Outcome,
     PolicyChange, Record, Refusal, Report, Undo,
 };
+pub use situation::{Marked, Situation, Vouched};
 pub use text::{InertJson, Printable, endpoint, excerpt, shell_line, shell_word, without_bom};
 pub use upkeep::{Handover, KeyChange, Life, Prune, Recovery, Segment};
 pub use verdict::{Access, Effect, Finding, Layer, Mode, Rule, Verdict};

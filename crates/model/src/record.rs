@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Confinement, Effect, Finding, KeyChange, Life, Mode, Privacy, Prune, Recovery, Segment,
+    Action, Confinement, Effect, Finding, KeyChange, Life, Marked, Mode, Privacy, Prune, Recovery,
+    Segment, Situation,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +27,7 @@ pub enum Entry {
     Refusal(Refusal),
     Connection(Connection),
     Approval(Approval),
+    Mark(Marked),
     Policy(PolicyChange),
     Control(Control),
     Undo(Undo),
@@ -46,6 +48,7 @@ impl Entry {
             Self::Refusal(it) => Some(&it.session),
             Self::Connection(it) => Some(&it.session),
             Self::Approval(it) => Some(&it.session),
+            Self::Mark(it) => Some(&it.session),
             _ => None,
         }
     }
@@ -57,6 +60,7 @@ impl Entry {
             Self::Refusal(it) => Some(it.decision),
             Self::Connection(it) => Some(it.decision),
             Self::Approval(it) => Some(it.decision),
+            Self::Mark(it) => Some(it.decision),
             _ => None,
         }
     }
@@ -119,7 +123,12 @@ pub struct Decision {
     /// Left out where it is the project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
+    /// The folders that counted as part of the project.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<String>,
     pub call: Action,
+    #[serde(default, skip_serializing_if = "Situation::is_plain")]
+    pub situation: Situation,
     #[serde(default, skip_serializing_if = "Privacy::is_full")]
     pub privacy: Privacy,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -213,6 +222,9 @@ pub struct Approval {
     pub answer: Answer,
     /// `host`, `terminal` or `approve`.
     pub by: String,
+    /// The keys of the other people who approved it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfined: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

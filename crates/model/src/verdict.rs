@@ -72,6 +72,11 @@ impl Rule {
     /// The id under which a program is refused its privileges, as `sudo` is.
     pub const NEEDS_PRIVILEGE: &str = "needs-privilege";
 
+    /// Whether it is written in Cedar, or stands for the want of a permit.
+    pub fn is_of_policy(&self) -> bool {
+        !self.source.is_empty() || self.layer == Layer::Default
+    }
+
     /// A refusal that comes from Palisade's inability to go on, not from a policy.
     pub fn fail_closed(id: &str, reason: impl fmt::Display) -> Self {
         Self {

@@ -109,6 +109,15 @@ pub enum Request {
         id: u64,
         unconfined: bool,
         lasts: Duration,
+        /// The approvals of other people, as envelopes.
+        tokens: Vec<String>,
+    },
+    /// Keep a token, for the rules to count: a delegation, evidence or a script's approval.
+    Hold(Held),
+    /// From the shim: the command is about to do what marks its session.
+    Mark {
+        origin: Origin,
+        marks: Vec<String>,
     },
     Control(Control),
     Undone(Undo),
@@ -131,6 +140,17 @@ pub enum Errand {
     Enroll { server: Server, invitation: String },
     Leave,
     Sync,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Held {
+    /// An envelope.
+    Add(String),
+    /// An approval of the script at `path`, as it is now.
+    Script { path: PathBuf, project: Option<String>, lasts: Duration },
+    /// By its id.
+    Remove(String),
 }
 
 /// The command on whose behalf a supervisor speaks.
@@ -193,6 +213,8 @@ pub enum Reply {
     /// An errand's number, and where it stands.
     Errand(u64, Synced),
     Done,
+    /// What was asked is not allowed, or does not verify.
+    Rejected(String),
     /// The daemon is making way for a newer one: start that, and ask again.
     Replaced,
     Failed(String),

@@ -54,7 +54,12 @@ impl Standing {
             Directive::Move { device, groups } if *device == self.device => Some(groups),
             _ => None,
         });
-        let earlier = Vec::from_iter(earlier.chain([&self.first_groups]).flatten().filter(|_| matches!(arrival, Arrival::Stored)));
+        let earlier = Vec::from_iter(
+            earlier
+                .chain([&self.first_groups])
+                .flatten()
+                .filter(|_| matches!(arrival, Arrival::Stored)),
+        );
         if !named.is_empty() && !self.groups().iter().chain(earlier).any(|it| named.contains(it)) {
             return Err(Refusal::Elsewhere);
         }

@@ -12,6 +12,8 @@ pub struct Form {
 pub enum Field {
     Hidden(&'static str, String),
     Line(&'static str, &'static str, String),
+    /// A line as wide as the page.
+    Wide(&'static str, &'static str, String),
     Lines(&'static str, &'static str, String),
     Secret(&'static str, &'static str),
     File(&'static str, &'static str),
@@ -28,6 +30,7 @@ impl Form {
                     @match field {
                         Field::Hidden(name, value) => { input type="hidden" name=(name) value=(value); }
                         Field::Line(name, label, value) => label { span { (label) } input name=(name) value=(value) spellcheck="false"; },
+                        Field::Wide(name, label, value) => label.wide { span { (label) } input name=(name) value=(value) spellcheck="false"; },
                         Field::Lines(name, label, value) => label.wide { span { (label) } textarea name=(name) rows="10" spellcheck="false" { "\n" (value) } },
                         Field::Secret(name, label) => label { span { (label) } input type="password" name=(name) required autofocus; },
                         Field::File(name, label) => label { span { (label) } input type="file" name=(name) required; },

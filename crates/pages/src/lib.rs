@@ -83,3 +83,30 @@ impl<T: Into<String>> From<T> for Inline {
         Self::Text(text.into())
     }
 }
+
+impl Inline {
+    /// `allow`, `ask` or `deny`, with any remark after it.
+    pub fn verdict(name: &str) -> Self {
+        let tone = match name {
+            "allow" => Tone::Good,
+            "deny" => Tone::Bad,
+            _ => Tone::Warning,
+        };
+        Self::Badge(tone, name.into())
+    }
+
+    pub fn time(text: &str) -> Self {
+        Self::Badge(Tone::Plain, text.replace('T', " "))
+    }
+}
+
+/// For every response of a site made of these pages.
+pub const HEADERS: [(&str, &str); 4] = [
+    ("cache-control", "no-store"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+];

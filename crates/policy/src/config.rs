@@ -76,7 +76,7 @@ impl Source {
 }
 
 /// Serde says "unknown field `a`, expected one of `b`, `c`".
-fn nearest_expected(message: &str) -> String {
+pub fn nearest_expected(message: &str) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
     match names.next() {
         Some(given) if message.starts_with("unknown") => suggestion(given, names),

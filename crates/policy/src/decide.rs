@@ -30,6 +30,21 @@ pub struct Decided {
     pub asked: Vec<Rule>,
     /// File contents inside a shell line, which a record must leave out.
     pub data: Vec<String>,
+    /// What the call adds to its session's history, if it is let through.
+    pub marks: BTreeSet<String>,
+    pub budgets: BTreeSet<String>,
+}
+
+impl From<Verdict> for Decided {
+    fn from(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            asked: Vec::new(),
+            data: Vec::new(),
+            marks: BTreeSet::new(),
+            budgets: BTreeSet::new(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -38,10 +53,14 @@ struct Tally {
     permits: BTreeSet<String>,
     asked: Vec<Rule>,
     data: Vec<String>,
+    marks: BTreeSet<String>,
+    budgets: BTreeSet<String>,
 }
 
 impl Tally {
     fn add(&mut self, access: Access, target: &str, ruling: &Ruling) {
+        self.marks.extend(ruling.marks.iter().cloned());
+        self.budgets.extend(ruling.budgets.iter().cloned());
         if ruling.said().effect == Effect::Allow {
             self.permits.extend(ruling.enforced.rules.iter().map(|it| it.id.clone()));
         }
@@ -80,7 +99,13 @@ impl Tally {
         }
         let rules = self.permits.into_iter().collect();
         let verdict = Verdict { verdict, mode, enforced, rules, findings: self.findings };
-        Decided { verdict, asked: self.asked, data: self.data }
+        Decided {
+            verdict,
+            asked: self.asked,
+            data: self.data,
+            marks: self.marks,
+            budgets: self.budgets,
+        }
     }
 }
 
@@ -130,20 +155,26 @@ impl Gate<'_> {
         refused.filter(|_| !found.uncertain)?.into_iter().next()
     }
 
-    /// What stands against one access by a command. `target` is as [`crate::Grant`] takes it.
-    pub fn probe(&self, access: Access, target: &str) -> Vec<Finding> {
+    /// One access by a command. `target` is as [`crate::Grant`] takes it.
+    pub fn probe(&self, access: Access, target: &str) -> Decided {
+        let mut tally = Tally::default();
         match (access, split_endpoint(target)) {
-            (Access::Inherit, _) => self.profile.variable(target).findings(access, target),
-            (Access::Connect, Ok((host, port))) => self
-                .policy
-                .connection(self.who, &host, port.unwrap_or(443))
-                .findings(access, target),
-            _ => {
-                let mut tally = Tally::default();
-                self.file(&mut tally, access, &resolve(self.files, target.as_ref(), true));
-                tally.findings
+            (Access::Inherit, _) => tally.add(access, target, self.profile.variable(target)),
+            (Access::Connect | Access::Listen, Ok((name, port))) => {
+                let resource =
+                    Resource::Domain { name: &name, port: port.unwrap_or(443), fetch: false };
+                tally.add(
+                    access,
+                    target,
+                    &self.policy.rule_on(self.who, access, &resource, access == Access::Listen),
+                );
             }
+            (Access::Connect | Access::Listen, Err(why)) => {
+                tally.refuse(access, target, "unreadable-call", why)
+            }
+            _ => self.file(&mut tally, access, &resolve(self.files, target.as_ref(), true)),
         }
+        tally.finish(self.policy.config.mode)
     }
 
     fn absolute(&self, path: &str, cwd: &str) -> PathBuf {
@@ -181,6 +212,7 @@ impl Gate<'_> {
     fn search(&self, tally: &mut Tally, path: &str, cwd: &str) {
         self.host_path(tally, Access::Read, path, cwd);
         let folder = resolve(self.files, &self.absolute(path, cwd), true).path;
+        tally.marks.extend(self.profile.marks_below(Access::Read, &folder));
         let named = self.profile.read.places_below(&folder).iter().map(|place| Path::new(&place.0));
         // In the project that would stop all searching, for the sake of one rule.
         let outside = named.filter(|it| !self.project.roots().any(|root| it.starts_with(root)));

@@ -94,7 +94,7 @@ impl Policy {
         (access, name, own): (Access, &str, bool),
         rulings: &mut Rulings,
     ) -> Ports {
-        let numbers = self.rules(access, None).iter().flat_map(|it| &it.numbers);
+        let numbers = self.rules(access).iter().flat_map(|it| &it.numbers);
         let starts: BTreeSet<u16> =
             numbers.flat_map(|it| [*it, it.saturating_add(1)]).chain([0]).collect();
         let ask = |port| {

@@ -1,6 +1,7 @@
 //! The one place that builds entities and requests: Cedar takes a missing entity for `false`.
 
-use std::collections::{HashMap, HashSet};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -8,29 +9,29 @@ use cedar_policy::{
     Authorizer, Context, Decision, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request,
     RestrictedExpression as Value,
 };
-use palisade_model::Access;
+use palisade_model::{Access, Situation, Vouched};
 
 use crate::literal::Literal;
 use crate::rules::CedarRule;
+use crate::slices::Key;
 
 /// Who asks, and in which project.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Principal {
     pub host: String,
     pub user: String,
     pub project: String,
     /// The program that runs as a call of its own. Empty for any other call.
     pub program: String,
+    pub situation: Situation,
+    /// What tokens vouch for to each rule, by its digest. `None` in a test or a replay, where the
+    /// situation's word holds for every rule.
+    pub vouched: Option<BTreeMap<String, Vouched>>,
 }
 
 impl Principal {
     pub(crate) fn anyone() -> Self {
-        Self {
-            host: "cli".into(),
-            user: String::new(),
-            project: String::new(),
-            program: String::new(),
-        }
+        Self { host: "cli".into(), ..Self::default() }
     }
 }
 
@@ -58,9 +59,14 @@ pub(crate) enum Resource<'a> {
 }
 
 /// One question for the authorizer, with and without an approval.
-pub(crate) struct Question {
+pub(crate) struct Question<'a> {
+    pub(crate) who: &'a Principal,
     entities: Entities,
-    requests: [Request; 2],
+    /// The principal, the action and the resource.
+    scope: [EntityUid; 3],
+    context: Vec<(&'static str, Value)>,
+    /// For the rules that believe no token.
+    requests: [OnceCell<Result<Request, String>>; 2],
 }
 
 /// What one rule makes of a question.
@@ -122,17 +128,46 @@ fn domain_lineage(name: &str) -> Vec<&str> {
     }
 }
 
-impl Question {
+impl Resource<'_> {
+    /// All that is true of it, of what rules are sliced by.
+    pub(crate) fn keys(&self) -> Vec<Key> {
+        match self {
+            Self::Cell { .. } => Vec::new(),
+            Self::Domain { name, .. } => {
+                domain_lineage(name).into_iter().map(|it| ("Domain", it.into())).collect()
+            }
+            Self::Tool { server, name, .. } => {
+                vec![("Server", (*server).into()), ("Tool", format!("{server}/{name}"))]
+            }
+            Self::Program { command, .. } => {
+                let own = [("Program", &command.program), ("subcommand", &command.subcommand)];
+                let more = command
+                    .words
+                    .iter()
+                    .map(|it| ("word", it))
+                    .chain(command.flags.iter().map(|it| ("flag", it)));
+                own.into_iter().chain(more).map(|(kind, it)| (kind, it.clone())).collect()
+            }
+        }
+    }
+}
+
+fn texts(values: &BTreeSet<String>) -> Value {
+    Value::new_set(values.iter().map(|it| text(it)))
+}
+
+impl<'a> Question<'a> {
     /// `own` says whether a confined command of the project is the listener.
     pub(crate) fn new(
-        who: &Principal,
+        who: &'a Principal,
         access: Access,
         resource: &Resource<'_>,
         own: bool,
     ) -> Built<Self> {
         let attributes = [("host", text(&who.host)), ("user", text(&who.user))];
         let agent = entity(uid("Agent", &who.host)?, attributes, HashSet::new())?;
-        let mut context = vec![("project", text(&who.project))];
+        let mut context =
+            vec![("project", text(&who.project)), ("marks", texts(&who.situation.marks))];
         if !matches!(access, Access::Run | Access::Call) {
             context.push(("program", Value::new_entity_uid(uid("Program", &who.program)?)));
         }
@@ -158,8 +193,8 @@ impl Question {
             Resource::Program { command, removes_project } => {
                 context.extend([
                     ("subcommand", text(&command.subcommand)),
-                    ("flags", Value::new_set(command.flags.iter().map(|it| text(it)))),
-                    ("words", Value::new_set(command.words.iter().map(|it| text(it)))),
+                    ("flags", texts(&command.flags)),
+                    ("words", texts(&command.words)),
                     ("dynamic", Value::new_bool(command.dynamic)),
                     ("removesProject", Value::new_bool(*removes_project)),
                 ]);
@@ -182,24 +217,41 @@ impl Question {
             }
         };
 
-        let request = |approved: bool| -> Built<Request> {
-            let pairs = context.iter().cloned().chain([("approved", Value::new_bool(approved))]);
-            let context = Context::from_pairs(pairs.map(|(name, value)| (name.into(), value)))?;
-            Ok(Request::new(
-                agent.uid(),
-                uid("Action", access.name())?,
-                subject.uid(),
-                context,
-                None,
-            )?)
-        };
-        let requests = [request(false)?, request(true)?];
+        let scope = [agent.uid(), uid("Action", access.name())?, subject.uid()];
         let entities = Entities::from_entities([agent, subject].into_iter().chain(others), None)?;
-        Ok(Self { entities, requests })
+        Ok(Self { who, entities, scope, context, requests: Default::default() })
+    }
+
+    fn request(&self, approved: bool, vouched: &Vouched) -> Result<Request, String> {
+        let own = [
+            ("approved", Value::new_bool(approved)),
+            ("evidence", texts(&vouched.evidence)),
+            ("scopes", texts(&vouched.scopes)),
+        ];
+        let context = Context::from_pairs(
+            self.context.iter().cloned().chain(own).map(|(name, value)| (name.into(), value)),
+        );
+        let [principal, action, resource] = self.scope.clone();
+        Request::new(principal, action, resource, context.map_err(|it| it.to_string())?, None)
+            .map_err(|it| it.to_string())
     }
 
     pub(crate) fn ask(&self, rule: &CedarRule, approved: bool) -> Holds {
-        let request = &self.requests[usize::from(approved)];
+        let vouched = self
+            .who
+            .vouched
+            .as_ref()
+            .map_or(Some(&self.who.situation.vouched), |it| it.get(&rule.digest));
+        let own =
+            vouched.filter(|_| !rule.notes.signers.is_empty()).map(|it| self.request(approved, it));
+        let shared = || {
+            self.requests[usize::from(approved)]
+                .get_or_init(|| self.request(approved, &Vouched::default()))
+        };
+        let request = match own.as_ref().unwrap_or_else(|| shared()) {
+            Ok(request) => request,
+            Err(why) => return Holds::Error(why.clone()),
+        };
         let response = Authorizer::new().is_authorized(request, &rule.cedar, &self.entities);
         let diagnostics = response.diagnostics();
         if let Some(cedar_policy::AuthorizationError::PolicyEvaluationError(error)) =

@@ -57,7 +57,7 @@ pub struct FleetLayer {
     pub terms: Terms,
     /// The rules' files, after one that stands for the terms.
     pub(crate) files: Vec<Source>,
-    rules: Rules,
+    pub(crate) rules: Rules,
     exceptions: Vec<(Exception, Rules)>,
 }
 

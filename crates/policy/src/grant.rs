@@ -30,7 +30,7 @@ pub struct Grant {
 }
 
 /// Splits `HOST[:PORT]`. An IPv6 address has a port only after its brackets.
-pub(crate) fn split_endpoint(endpoint: &str) -> Result<(String, Option<u16>), String> {
+pub fn split_endpoint(endpoint: &str) -> Result<(String, Option<u16>), String> {
     let (host, port) = match endpoint.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
             let port =
@@ -102,7 +102,7 @@ impl Grant {
     }
 
     /// The rule without its annotations.
-    fn conditions(&self) -> String {
+    pub fn conditions(&self) -> String {
         let actions = match self.access {
             Access::Read => r#"in [Action::"read", Action::"execute"]"#.into(),
             other => format!(r#"== Action::"{}""#, other.name()),
@@ -128,7 +128,7 @@ impl Grant {
 }
 
 /// Cedar's escapes are Rust's.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!("\"{}\"", text.escape_debug())
 }
 

@@ -1,9 +1,11 @@
 //! Cedar: load a policy, decide a call, derive a Profile.
 //!
-//! Nothing here does I/O: the file system comes in through [`palisade_profile::FileSystem`].
+//! Nothing here does I/O but the solver of [`compare`]: the file system comes in through [`palisade_profile::FileSystem`].
 //!
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
+mod annotations;
+mod compare;
 mod config;
 mod decide;
 mod derive;
@@ -11,6 +13,7 @@ mod document;
 mod entities;
 mod fleet;
 mod grant;
+mod history;
 mod literal;
 mod locate;
 mod nesting;
@@ -19,20 +22,25 @@ mod presets;
 mod problem;
 mod project;
 mod replay;
+mod review;
 mod rules;
+mod slices;
 mod tabulate;
 
-pub use config::{Config, duration};
+pub use compare::{CompareError, Comparison, Example, compare};
+pub use config::{Config, duration, nearest_expected};
 pub use decide::{Decided, Gate};
 pub use entities::Principal;
 pub use fleet::{Builtin, Exception, FleetLayer, Terms};
-pub use grant::{Grant, GrantFile, Granted};
+pub use grant::{Grant, GrantFile, Granted, quoted, split_endpoint};
+pub use history::History;
 pub use locate::{Locations, Sightings, Variables};
 pub use policy::{Circumstances, LayerFiles, Policy, ProjectLayer, RuleSummary, UserLayer};
 pub use presets::{PRESETS, Preset};
-pub use problem::Problem;
+pub use problem::{Problem, suggestion};
 pub use project::Project;
-pub use replay::{Replay, Replayed, Said, Scene};
+pub use replay::{Machine, Replay, Replayed, Said, Scene};
+pub use review::{Listed, Surroundings, Written, format};
 pub use rules::{SCHEMA, Source};
 
 /// Room for Cedar to recurse up to the limits on nesting.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
-use palisade_model::{Access, Effect, Layer, Mode, Rule, excerpt};
+use palisade_model::{Access, Effect, Layer, Mode, Rule, Situation, excerpt};
 use palisade_profile::{Answer, KernelLimits, Ruling};
 use palisade_seal::{digest, short_digest};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use crate::literal::Literal;
 use crate::locate::{PATH_ACCESSES, written_path};
 use crate::problem::suggestion;
 use crate::rules::{self, CedarRule};
+use crate::slices::Slice;
 use crate::{Config, FleetLayer, Problem, Source, Terms};
 
 const GUARDS: &str = include_str!("../../../policies/guards.cedar");
@@ -60,10 +61,10 @@ pub type RuleSummary = (String, String);
 
 pub(crate) fn summaries(rules: &Rules) -> BTreeSet<RuleSummary> {
     let summary = |it: &Arc<CedarRule>| {
-        let until = it.expires.map(|it| format!(", until {it:.0}")).unwrap_or_default();
+        let until = it.notes.expires.map(|it| format!(", until {it:.0}")).unwrap_or_default();
         (format!("{}: {}{until}", it.about.id, excerpt(&it.about.reason, 300)), it.digest.clone())
     };
-    rules.iter().map(summary).collect()
+    rules.iter().filter(|it| !it.only_marks).map(summary).collect()
 }
 
 pub struct UserLayer {
@@ -71,7 +72,7 @@ pub struct UserLayer {
     files: LayerFiles,
     /// Settings that load and do nothing.
     pub warnings: Vec<Problem>,
-    rules: Rules,
+    pub(crate) rules: Rules,
 }
 
 impl UserLayer {
@@ -105,7 +106,7 @@ impl UserLayer {
 pub struct ProjectLayer {
     pub digest: String,
     files: LayerFiles,
-    rules: Rules,
+    pub(crate) rules: Rules,
 }
 
 impl ProjectLayer {
@@ -153,8 +154,11 @@ pub struct Policy {
     pub layers: Vec<(Layer, usize)>,
     /// The permits that name a program or add a folder.
     special: Rules,
-    /// The rules that can apply to an access, and for `run` to one program only.
-    slices: HashMap<(Access, Option<String>), Rules>,
+    /// Those that need a history, a token or a second person.
+    pub(crate) annotated: Rules,
+    /// In their order.
+    pub(crate) all: Rules,
+    slices: HashMap<Access, Slice>,
     written_paths: BTreeSet<String>,
 }
 
@@ -182,13 +186,15 @@ impl Policy {
             .filter(|it| !disabled(it));
         let (counted, ignored): (Vec<_>, Vec<_>) =
             project.rules.iter().partition(|it| it.forbids || trusted && may_loosen);
-        let mut slices: HashMap<_, Rules> = HashMap::new();
+        let mut slices: HashMap<_, Slice> = HashMap::new();
         let (rules, expired): (Vec<_>, Vec<_>) = given
             .chain(user.rules.iter().filter(|it| it.forbids || may_loosen))
             .chain(counted)
-            .partition(|it| it.expires.is_none_or(|it| it > now));
+            .partition(|it| it.notes.expires.is_none_or(|it| it > now));
         let paused_until = paused_until.filter(|it| *it > now && terms.is_none());
-        let count = |layer| (layer, rules.iter().filter(|it| it.about.layer == layer).count());
+        let count = |layer| {
+            (layer, rules.iter().filter(|it| it.about.layer == layer && !it.only_marks).count())
+        };
         let is_special = |it: &&&Arc<CedarRule>| it.adds.is_some() || !it.grantees.is_empty();
         let mut config = user.config.clone();
         config.mode = paused_until.map_or(config.mode, |_| Mode::Monitor);
@@ -199,10 +205,10 @@ impl Policy {
         let exception_ends = || fleet.into_iter().flat_map(FleetLayer::exception_ends);
         for &rule in &rules {
             for access in &rule.accesses {
-                slices.entry((*access, rule.program.clone())).or_default().push(rule.clone());
+                slices.entry(*access).or_default().push(rule);
             }
         }
-        let on_paths = PATH_ACCESSES.iter().filter_map(|it| slices.get(&(*it, None))).flatten();
+        let on_paths = PATH_ACCESSES.iter().filter_map(|it| slices.get(it)).flat_map(|it| &it.all);
         let written_paths = on_paths.flat_map(|it| &it.literals).filter_map(written_path).collect();
         let builtin = [("guards.cedar", GUARDS), ("default.cedar", DEFAULT_PACK)];
         let mut document =
@@ -218,7 +224,7 @@ impl Policy {
             paused_until,
             lapses: rules
                 .iter()
-                .filter_map(|it| it.expires)
+                .filter_map(|it| it.notes.expires)
                 .chain(paused_until)
                 .chain(exception_ends().filter(|it| *it > now))
                 .min(),
@@ -230,6 +236,16 @@ impl Policy {
             special: rules.iter().filter(is_special).map(|it| Arc::clone(it)).collect(),
             untrusted_permits: if may_loosen { ignored.len() } else { 0 },
             terms,
+            annotated: rules
+                .iter()
+                .filter(|it| {
+                    it.needs_history()
+                        || !it.notes.signers.is_empty()
+                        || !it.notes.approvers.is_empty()
+                })
+                .map(|it| Arc::clone(it))
+                .collect(),
+            all: rules.iter().map(|it| Arc::clone(it)).collect(),
             slices,
             written_paths,
         })
@@ -243,8 +259,8 @@ impl Policy {
         &self.written_paths
     }
 
-    pub(crate) fn rules(&self, access: Access, program: Option<&str>) -> &[Arc<CedarRule>] {
-        self.slices.get(&(access, program.map(String::from))).map_or(&[], Vec::as_slice)
+    pub(crate) fn rules(&self, access: Access) -> &[Arc<CedarRule>] {
+        self.slices.get(&access).map_or(&[], |it| &it.all)
     }
 
     /// The programs with grants of their own. `@project` only spares a program the detour
@@ -297,18 +313,38 @@ impl Policy {
         resource: &Resource<'_>,
         own: bool,
     ) -> Ruling {
-        let particular = match resource {
-            Resource::Program { command, .. } => self.rules(access, Some(&command.program)),
-            _ => &[],
-        };
-        let rules = self.rules(access, None).iter().chain(particular).map(Arc::as_ref);
+        let rules =
+            self.slices.get(&access).into_iter().flat_map(|it| it.for_keys(&resource.keys()));
         match Question::new(who, access, resource, own) {
-            Ok(question) => self.combine(access, &held(&question, rules)),
+            Ok(question) => self.combine(who, access, &held(&question, rules)),
             Err(error) => Ruling::denied_by(Rule::fail_closed("policy-error", error)),
         }
     }
 
-    pub(crate) fn combine(&self, access: Access, held: &Held<'_>) -> Ruling {
+    pub(crate) fn combine(&self, who: &Principal, access: Access, held: &Held<'_>) -> Ruling {
+        let Situation { marks, spent, .. } = &who.situation;
+        let is_silent = |it: &CedarRule| {
+            it.only_marks || it.notes.budget.is_some() && !spent.contains(&it.about.id)
+        };
+        let silent = || held.iter().flatten().map(|(it, _)| *it).filter(|it| is_silent(it));
+        if silent().next().is_none() {
+            return self.sum(access, held);
+        }
+        let new_marks = silent().flat_map(|it| &it.notes.marks).filter(|it| !marks.contains(*it));
+        let budgets = silent().filter(|it| !it.only_marks).map(|it| &it.about.id);
+        Ruling {
+            marks: Vec::from_iter(BTreeSet::from_iter(new_marks.cloned())),
+            budgets: Vec::from_iter(BTreeSet::from_iter(budgets.cloned())),
+            ..self.sum(
+                access,
+                &held
+                    .each_ref()
+                    .map(|it| it.iter().filter(|(it, _)| !is_silent(it)).cloned().collect()),
+            )
+        }
+    }
+
+    fn sum(&self, access: Access, held: &Held<'_>) -> Ruling {
         let is_fixed = self.terms.as_ref().is_some_and(|it| !it.user_permits);
         let answer = |counts: fn(&CedarRule) -> bool, open| {
             let mut answer = answer(access, held, counts, open);
@@ -321,22 +357,30 @@ impl Policy {
         };
         let said = answer(|_| true, false);
         let enforced = match self.config.mode {
-            _ if said.effect == Effect::Allow => return Ruling { enforced: said, monitored: None },
-            Mode::Enforce => answer(|it| it.mode == Mode::Enforce, false),
+            _ if said.effect == Effect::Allow => return Ruling::plain(said),
+            Mode::Enforce => answer(|it| it.notes.mode == Mode::Enforce, false),
             Mode::Monitor => answer(|it| it.about.layer == Layer::Guard, true),
         };
-        Ruling { monitored: (said.effect > enforced.effect).then_some(said), enforced }
+        Ruling {
+            monitored: (said.effect > enforced.effect).then_some(said),
+            ..Ruling::plain(enforced)
+        }
     }
 }
 
 pub(crate) fn held<'a>(
-    question: &Question,
-    rules: impl Iterator<Item = &'a CedarRule> + Clone,
+    question: &Question<'_>,
+    rules: impl Iterator<Item = &'a CedarRule>,
 ) -> Held<'a> {
-    [false, true].map(|approved| {
-        let asked = rules.clone().map(|rule| (rule, question.ask(rule, approved)));
-        asked.filter(|(_, holds)| *holds != Holds::No).collect()
-    })
+    let mut held = Held::default();
+    for rule in rules {
+        let plain = question.ask(rule, false);
+        let approved = if rule.heeds_approval { question.ask(rule, true) } else { plain.clone() };
+        for (held, holds) in held.iter_mut().zip([plain, approved]) {
+            held.extend((holds != Holds::No).then_some((rule, holds)));
+        }
+    }
+    held
 }
 
 /// Cedar's own sum (any forbid denies, else any permit allows), with ask and `@lifts` on top.

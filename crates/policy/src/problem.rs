@@ -16,7 +16,7 @@ impl Problem {
     }
 
     /// A problem at byte `offset` of `text`.
-    pub(crate) fn at(file: &str, text: &str, offset: usize, message: impl fmt::Display) -> Self {
+    pub fn at(file: &str, text: &str, offset: usize, message: impl fmt::Display) -> Self {
         let line = 1 + text.bytes().take(offset).filter(|it| *it == b'\n').count();
         Self { line: Some(line), ..Self::new(file, message) }
     }
@@ -49,7 +49,7 @@ impl fmt::Display for Problem {
 impl std::error::Error for Problem {}
 
 /// `; did you mean ...?`, if one of `known` is near `given`.
-pub(crate) fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let scored = known
         .into_iter()
         .map(|it| (strsim::jaro_winkler(&given.to_lowercase(), &it.to_lowercase()), it));

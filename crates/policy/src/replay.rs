@@ -1,25 +1,35 @@
-//! Deciding recorded calls again, away from the machine that made them.
+//! Deciding calls with no daemon: recorded ones again, and those of tests.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use palisade_model::{Access, Action, Decision, Effect, Entry, Finding, Mode, Verdict, endpoint};
+use palisade_model::{Access, Decision, Effect, Entry, Finding, Mode, Rule, endpoint};
 use palisade_profile::{FileSystem, Node, Profile};
-
 use serde::Serialize;
 
 use crate::locate::PATH_ACCESSES;
-use crate::{Gate, Locations, Policy, Principal, Project, Variables};
+use crate::{Decided, Gate, Locations, Policy, Principal, Project, Variables};
 
 /// Profiles kept at once.
-const PROFILES: usize = 64;
+const PROFILES: usize = 256;
+/// A tool's argument counts as a path if it begins with a folder that exists.
+const USUAL_FOLDERS: [&str; 9] =
+    ["/etc", "/home", "/mnt", "/opt", "/root", "/srv", "/tmp", "/usr", "/var"];
 
-/// A record does not say which files there were, or where links led.
-struct NoFiles;
+/// A machine with the home folder and the project, and no files or links: a record does not say
+/// which there were, and a test must not depend on it.
+struct Imagined {
+    home: PathBuf,
+    project: PathBuf,
+}
 
-impl FileSystem for NoFiles {
-    fn node(&self, _: &Path) -> Option<Node> {
-        None
+impl FileSystem for Imagined {
+    fn node(&self, path: &Path) -> Option<Node> {
+        let exists = self.home.starts_with(path)
+            || self.project.starts_with(path)
+            || USUAL_FOLDERS.iter().any(|it| path == Path::new(it));
+        exists.then_some(Node::Folder)
     }
 
     fn text(&self, _: &Path) -> Option<String> {
@@ -32,18 +42,29 @@ impl FileSystem for NoFiles {
 pub struct Scene {
     pub who: Principal,
     pub home: PathBuf,
+    /// The folders that count as part of the project.
+    pub added: Vec<String>,
 }
 
 impl Scene {
-    pub fn of(decision: &Decision, user: &str, home: &Path) -> Self {
-        let (project, program) = (
-            decision.project.clone().unwrap_or_default(),
-            decision.program.clone().unwrap_or_default(),
-        );
+    pub fn new(home: &Path, project: &str) -> Self {
         Self {
-            who: Principal { host: decision.host.clone(), user: user.into(), project, program },
+            who: Principal { user: "user".into(), project: project.into(), ..Principal::anyone() },
             home: home.into(),
+            added: Vec::new(),
         }
+    }
+
+    pub fn of(decision: &Decision, user: &str, home: &Path) -> Self {
+        let who = Principal {
+            host: decision.host.clone(),
+            user: user.into(),
+            project: decision.project.clone().unwrap_or_default(),
+            program: decision.program.clone().unwrap_or_default(),
+            situation: decision.situation.clone(),
+            vouched: None,
+        };
+        Self { who, home: home.into(), added: decision.added.clone() }
     }
 }
 
@@ -106,70 +127,92 @@ impl Replayed {
     }
 }
 
+/// This machine, for calls that were made on it.
+#[derive(Clone)]
+pub struct Machine {
+    pub variables: Variables,
+    pub files: Arc<dyn FileSystem + Send + Sync>,
+}
+
 pub struct Replay {
     pub policy: Policy,
-    profiles: HashMap<Scene, (Project, Profile)>,
+    machine: Option<Machine>,
+    profiles: HashMap<Scene, (Machine, Project, Profile)>,
+}
+
+impl Scene {
+    pub(crate) fn imagine(&self) -> Machine {
+        let (home, project) = (self.home.clone(), PathBuf::from(&self.who.project));
+        let variables = Variables {
+            state: vec![home.join(".local/state/palisade")],
+            config: home.join(".config/palisade"),
+            runtime: vec!["/run/user/1000".into()],
+            home: home.clone(),
+            ..Variables::default()
+        };
+        Machine { variables, files: Arc::new(Imagined { home, project }) }
+    }
+
+    pub(crate) fn project(&self, policy: &Policy, files: &dyn FileSystem) -> Project {
+        let project = if self.who.project.is_empty() {
+            Project::default()
+        } else {
+            Project::at(files, self.who.project.as_ref(), &self.home)
+        };
+        project.with(
+            files,
+            &[policy.added_folders(&self.who), self.added.clone()].concat(),
+            &self.home,
+        )
+    }
 }
 
 impl Replay {
-    pub fn new(policy: Policy) -> Self {
-        Self { policy, profiles: HashMap::new() }
+    /// With no `machine`, each scene gets an imagined one.
+    pub fn new(policy: Policy, machine: Option<Machine>) -> Self {
+        Self { policy, machine, profiles: HashMap::new() }
     }
 
-    fn gate<'a>(&'a mut self, scene: &'a Scene) -> Gate<'a> {
-        let (Scene { who, home }, policy) = (scene, &self.policy);
-        if self.profiles.len() >= PROFILES && !self.profiles.contains_key(scene) {
+    pub fn with_gate<T>(&mut self, scene: &Scene, work: impl FnOnce(&Gate<'_>) -> T) -> T {
+        let (Scene { who, home, .. }, policy) = (scene, &self.policy);
+        let run = |(machine, project, profile): &(Machine, Project, Profile)| {
+            work(&Gate { policy, profile, who, project, home, files: &*machine.files })
+        };
+        if let Some(known) = self.profiles.get(scene) {
+            return run(known);
+        } else if self.profiles.len() >= PROFILES {
             self.profiles.clear();
         }
-        let (project, profile) = self.profiles.entry(scene.clone()).or_insert_with(|| {
-            let project = Project {
-                root: Some(who.project.clone()).filter(|it| !it.is_empty()),
-                ..Project::default()
-            };
-            let project = project.with(&NoFiles, &policy.added_folders(who), home);
-            let variables = Variables {
-                home: home.clone(),
-                state: vec![home.join(".local/state/palisade")],
-                config: home.join(".config/palisade"),
-                ..Variables::default()
-            };
-            let profile =
-                policy.profile(who, &Locations::find(policy, &variables, &project, &NoFiles).0);
-            (project, profile)
-        });
-        Gate { policy, profile, who, project, home, files: &NoFiles }
-    }
-
-    /// `calls` is how many calls the session has made, this one included.
-    pub fn decide(&mut self, scene: &Scene, action: &Action, cwd: &str, calls: u64) -> Verdict {
-        self.gate(scene).decide(action, cwd, calls).verdict
+        let machine = self.machine.clone().unwrap_or_else(|| scene.imagine());
+        let project = scene.project(policy, &*machine.files);
+        let profile = policy.profile(
+            who,
+            &Locations::find(policy, &machine.variables, &project, &*machine.files).0,
+        );
+        run(self.profiles.entry(scene.clone()).or_insert((machine, project, profile)))
     }
 
     /// For a decision, or a refusal or connection during one. `None` for any other record.
-    pub fn again(&mut self, scene: &Scene, entry: &Entry, calls: u64) -> Option<Replayed> {
-        let mut findings = match entry {
-            Entry::Decision(it) => {
-                self.decide(scene, &it.call, it.cwd.as_ref().or(it.project.as_ref())?, calls)
-                    .findings
+    /// `calls` is how many the session has made, this one included.
+    pub fn again(&mut self, scene: &Scene, entry: &Entry, calls: u64) -> Option<Decided> {
+        let probe = |gate: &Gate<'_>, it: &Finding| gate.probe(it.access, &it.target);
+        // Palisade's own refusals, such as a stop's, are no policy's doing.
+        let of_policy =
+            || entry.findings().iter().filter(|it| it.rules.iter().all(Rule::is_of_policy));
+        self.with_gate(scene, |gate| {
+            let mut decided = match entry {
+                Entry::Decision(it) => {
+                    gate.decide(&it.call, it.cwd.as_ref().or(it.project.as_ref())?, calls)
+                }
+                Entry::Connection(it) => gate.probe(Access::Connect, &endpoint(&it.host, it.port)),
+                Entry::Refusal(_) => probe(gate, of_policy().next()?),
+                _ => return None,
+            };
+            // A finding names the file that a link led to, which cannot be worked out again.
+            for finding in of_policy().filter(|it| PATH_ACCESSES.contains(&it.access)) {
+                decided.verdict.findings.extend(probe(gate, finding).verdict.findings);
             }
-            Entry::Connection(it) => {
-                self.probe(scene, Access::Connect, &endpoint(&it.host, it.port))
-            }
-            Entry::Refusal(_) => Vec::new(),
-            _ => return None,
-        };
-        // A finding names the file that a link led to, which cannot be worked out again.
-        let is_decision = matches!(entry, Entry::Decision(_));
-        for finding in
-            entry.findings().iter().filter(|it| !is_decision || PATH_ACCESSES.contains(&it.access))
-        {
-            findings.extend(self.probe(scene, finding.access, &finding.target));
-        }
-        Some(Replayed::new(Said::of(entry.findings()), &findings))
-    }
-
-    /// What stands against one access by a running command.
-    pub fn probe(&mut self, scene: &Scene, access: Access, target: &str) -> Vec<Finding> {
-        self.gate(scene).probe(access, target)
+            Some(decided)
+        })
     }
 }

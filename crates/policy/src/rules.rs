@@ -3,19 +3,19 @@
 use std::sync::LazyLock;
 
 use cedar_policy::{
-    ActionConstraint, Effect, EntityUid, PolicyId, PolicySet, ResourceConstraint, Schema,
-    ValidationMode, Validator,
+    ActionConstraint, Effect, EntityUid, PolicyId, PolicySet, Schema, ValidationMode, Validator,
 };
-use jiff::Timestamp;
-use palisade_model::{Access, Layer, Mode, Rule, limits, without_bom};
+use palisade_model::{Access, Layer, Rule, limits, without_bom};
 use serde::{Deserialize, Serialize};
 
+use crate::annotations::Annotations;
 use crate::literal::Literal;
+use crate::slices::{self, Key};
 use crate::{Problem, nesting};
 
 pub const SCHEMA: &str = include_str!("../../../policies/palisade.cedarschema");
 
-static VALIDATOR: LazyLock<Result<Validator, Problem>> = LazyLock::new(|| {
+pub(crate) static VALIDATOR: LazyLock<Result<Validator, Problem>> = LazyLock::new(|| {
     let (schema, _) =
         Schema::from_cedarschema_str(SCHEMA).map_err(|it| Problem::new("schema", it))?;
     Ok(Validator::new(schema))
@@ -34,24 +34,31 @@ impl Source {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct CedarRule {
     pub(crate) about: Rule,
     pub(crate) forbids: bool,
-    pub(crate) mode: Mode,
+    pub(crate) notes: Annotations,
+    /// It stands in for a permit with `@marks`, and has no say in a verdict.
+    pub(crate) only_marks: bool,
     /// The built-in forbids that do not count where this permit holds.
     pub(crate) lifts: Vec<String>,
     pub(crate) accesses: Vec<Access>,
-    /// The only program that its scope admits.
-    pub(crate) program: Option<String>,
+    /// One of these must be true of a question for it to hold.
+    pub(crate) keys: Option<Vec<Key>>,
+    /// Whether an approval can make a difference to it.
+    pub(crate) heeds_approval: bool,
+    pub(crate) counts_calls: bool,
     /// The programs that it singles out for a grant.
     pub(crate) grantees: Vec<String>,
     /// The only project for which it says that it is meant.
     pub(crate) meant_for: Option<String>,
     /// A folder that counts as part of the project wherever this permit holds for it.
     pub(crate) adds: Option<String>,
-    pub(crate) expires: Option<Timestamp>,
     /// Of its text.
     pub(crate) digest: String,
+    /// A digest that neither its layout nor its reason changes.
+    pub(crate) meaning: String,
     pub(crate) literals: Vec<Literal>,
     pub(crate) domains: Vec<String>,
     /// Every number in its text. One that is no port only costs a question.
@@ -96,7 +103,16 @@ fn load_file(source: &Source, layer: Layer, rules: &mut Vec<CedarRule>) -> Resul
         line += text[offset..offset + skipped].matches('\n').count();
         offset += skipped;
         let rule = describe(policy, &written, layer, name, line);
-        rules.push(rule.map_err(|why| Problem { line: Some(line), ..Problem::new(name, why) })?);
+        let rule = rule.map_err(|why| Problem { line: Some(line), ..Problem::new(name, why) })?;
+        // As a forbid, it marks even where the layer's permits do not count.
+        let marker = (!rule.notes.marks.is_empty()).then(|| CedarRule {
+            forbids: true,
+            only_marks: true,
+            grantees: Vec::new(),
+            adds: None,
+            ..rule.clone()
+        });
+        rules.extend([rule].into_iter().chain(marker));
         // Past its first byte, so that a twin further down gets its own line.
         offset += usize::from(text[offset..].starts_with(|c: char| c.is_ascii_graphic()));
     }
@@ -116,6 +132,12 @@ pub(crate) fn validate(Source { name, text }: &Source, set: &PolicySet) -> Resul
     first.map_or(Ok(()), Err)
 }
 
+impl CedarRule {
+    pub(crate) fn policy(&self) -> Option<&cedar_policy::Policy> {
+        self.cedar.policies().next()
+    }
+}
+
 fn describe(
     policy: &cedar_policy::Policy,
     written: &str,
@@ -124,12 +146,7 @@ fn describe(
     line: usize,
 ) -> Result<CedarRule, String> {
     let forbids = policy.effect() == Effect::Forbid;
-    let mode = match policy.annotation("mode") {
-        None | Some("enforce") => Mode::Enforce,
-        Some("monitor") if forbids => Mode::Monitor,
-        Some("monitor") => return Err("only a forbid can be in monitor mode".into()),
-        Some(other) => return Err(format!("@mode is \"enforce\" or \"monitor\", not {other:?}")),
-    };
+
     let short_name = file.rsplit('/').next().unwrap_or(file);
     let id = policy.annotation("id").filter(|it| !it.is_empty());
     let lifts = policy
@@ -139,7 +156,13 @@ fn describe(
     let accesses = accesses(&policy.action_constraint());
     let is_grant = !forbids && !accesses.contains(&Access::Run);
     let programs = literals.iter().filter(|it| is_grant && it.type_name().basename() == "Program");
-    let expires = policy.annotation("expires").map(str::parse).transpose();
+    // Cedar's own spelling of the rule, in which every attribute that it reads is a quoted name.
+    let mut json = policy.to_json().map_err(|why| why.to_string())?;
+    json.get_mut("annotations").and_then(|it| it.as_object_mut()?.shift_remove("reason"));
+    let conditions = json["conditions"].to_string();
+    let reads = |name: &str| conditions.contains(&format!(r#""attr":"{name}""#));
+    let reads_all = conditions.matches(r#"{"Var":"context"}"#).count()
+        > conditions.matches(r#"{".":{"left":{"Var":"context"}"#).count();
     Ok(CedarRule {
         grantees: programs.map(|it| it.id().unescaped().into()).collect(),
         meant_for: policy.annotation("project").map(String::from),
@@ -147,9 +170,13 @@ fn describe(
             .annotation("adds")
             .filter(|_| layer == Layer::User && !forbids)
             .map(String::from),
-        expires: expires
-            .map_err(|_| "write @expires as a time, such as \"2030-01-31T17:00:00Z\"")?,
+        notes: Annotations::of(policy, &accesses, reads)?,
+        only_marks: false,
+        keys: slices::rule_keys(&json),
+        heeds_approval: reads("approved") || reads_all,
+        counts_calls: reads("callsThisSession"),
         digest: palisade_seal::digest(written),
+        meaning: palisade_seal::short_digest(json.to_string()),
         about: Rule {
             id: id.map_or_else(|| format!("{short_name}:{line}"), String::from),
             reason: policy.annotation("reason").unwrap_or_default().into(),
@@ -158,15 +185,9 @@ fn describe(
             fixed: false,
         },
         forbids,
-        mode,
         lifts: lifts.unwrap_or_default().split_whitespace().map(String::from).collect(),
         accesses,
-        program: match policy.resource_constraint() {
-            ResourceConstraint::Eq(uid) if uid.type_name().basename() == "Program" => {
-                Some(uid.id().unescaped().into())
-            }
-            _ => None,
-        },
+
         literals: literals
             .iter()
             .filter_map(|it| Literal::of(it).transpose())

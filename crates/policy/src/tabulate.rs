@@ -56,7 +56,7 @@ impl<'a> Tabulator<'a> {
         locations: &Locations,
         is_doubtful: &dyn Fn(&Location) -> bool,
     ) -> Self {
-        let rules: Vec<&CedarRule> = policy.rules(access, None).iter().map(AsRef::as_ref).collect();
+        let rules: Vec<&CedarRule> = policy.rules(access).iter().map(AsRef::as_ref).collect();
         let mut naming: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, rule) in rules.iter().enumerate() {
             for literal in &rule.literals {
@@ -204,10 +204,11 @@ impl<'a> Tabulator<'a> {
                     }
                 }
             }
-            self.policy.combine(self.access, &all)
+            self.policy.combine(self.who, self.access, &all)
         };
         let sure = ask(false);
-        let strictness = |it: &Ruling| (it.enforced.effect, it.said().effect, it.firmness());
+        let strictness =
+            |it: &Ruling| (it.enforced.effect, it.said().effect, it.firmness(), it.marks.len());
         let doubted = within.iter().any(|it| it.doubtful).then(|| ask(true));
         doubted.filter(|it| strictness(it) > strictness(&sure)).unwrap_or(sure)
     }

@@ -11,9 +11,10 @@ mod ruling;
 mod table;
 mod ticket;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use palisade_model::{Access, Rule};
+use palisade_model::{Access, Effect, Rule};
 use serde::{Deserialize, Serialize};
 
 pub use disk::Disk;
@@ -95,6 +96,22 @@ impl Profile {
 
     pub fn variable(&self, name: &str) -> &Ruling {
         self.ruling(self.variables.find_variable(name, &self.rulings))
+    }
+
+    /// The marks that an access to all that is in `folder` could set.
+    pub fn marks_below(&self, access: Access, folder: &Path) -> Vec<String> {
+        let marks = self.table(access).rulings_below(folder).flat_map(|it| &self.ruling(it).marks);
+        Vec::from_iter(BTreeSet::from_iter(marks.cloned()))
+    }
+
+    /// Whether some read that is allowed has to be seen all the same.
+    pub fn watches_reads(&self) -> bool {
+        self.read
+            .cells
+            .iter()
+            .flat_map(|it| &it.known)
+            .map(|(_, id)| self.ruling(*id))
+            .any(|it| it.is_watched() && it.enforced.effect != Effect::Deny)
     }
 
     /// What an access comes to at and below the folder `path`.

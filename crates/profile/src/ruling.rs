@@ -15,15 +15,30 @@ pub struct Ruling {
     /// What the rules in monitor mode would make of it, where that is stricter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub monitored: Option<Answer>,
+    /// The marks that the session gets if the access takes place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
+    /// The ids of the budgets that a call is counted against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<String>,
 }
 
 /// Stands in for a ruling that a damaged Profile lacks.
 pub(crate) static DENIED: Ruling =
-    Ruling { enforced: Answer { effect: Effect::Deny, rules: Vec::new() }, monitored: None };
+    Ruling::plain(Answer { effect: Effect::Deny, rules: Vec::new() });
 
 impl Ruling {
     pub fn denied_by(rule: Rule) -> Self {
-        Self { enforced: Answer { effect: Effect::Deny, rules: vec![rule] }, monitored: None }
+        Self::plain(Answer { effect: Effect::Deny, rules: vec![rule] })
+    }
+
+    pub const fn plain(enforced: Answer) -> Self {
+        Self { enforced, monitored: None, marks: Vec::new(), budgets: Vec::new() }
+    }
+
+    /// Whether the access has to be seen even where it is allowed.
+    pub fn is_watched(&self) -> bool {
+        self.monitored.is_some() || !self.marks.is_empty()
     }
 
     /// An approval lifts only the rules that asked for it.

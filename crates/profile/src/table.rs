@@ -141,6 +141,17 @@ impl Table {
         cells.map_or(UNTABULATED, |cells| cells.find(&matched, rulings))
     }
 
+    /// The rulings that may hold somewhere at or below `folder`.
+    pub(crate) fn rulings_below(&self, folder: &Path) -> impl Iterator<Item = RulingId> {
+        let reaching = Vec::from_iter(self.patterns.iter().map(|it| it.reaches_into(folder)));
+        let places = self.deepest(folder).into_iter().chain(self.places_below(folder));
+        let cells = places.flat_map(|it| [it.1, it.2]).filter_map(|it| self.cells.get(it));
+        cells
+            .flat_map(|it| &it.known)
+            .filter(move |(set, _)| set.iter().all(|it| reaching.get(*it) == Some(&true)))
+            .map(|(_, id)| *id)
+    }
+
     pub fn survey(&self, folder: &Path, rulings: &[Ruling], approved: &[Rule]) -> Survey {
         let mut survey = Survey::default();
         let ruling = |id: RulingId| rulings.get(id as usize).unwrap_or(&DENIED);

@@ -66,6 +66,8 @@ pub struct Ticket {
     pub undo: PathBuf,
     /// The state folder, whose lock names the daemon to report to.
     pub state: PathBuf,
+    #[serde(default)]
+    pub home: PathBuf,
 }
 
 #[derive(Debug, thiserror::Error)]

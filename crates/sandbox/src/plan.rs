@@ -87,6 +87,7 @@ pub(crate) fn walk(terms: &Terms<'_>, grant: &mut Grant<'_>) -> Result<Plan, Err
     accesses.extend((!terms.brokers_sockets()).then_some(Access::ConnectSocket));
     let mut walk = Walk { terms, grant, secrets, entries: 0, plan: Plan::default() };
     walk.folder(root.as_fd(), Path::new("/"), &accesses, false)?;
+    walk.plan.brokers_reads |= terms.kernel.has_broker() && terms.profile.watches_reads();
     Ok(walk.plan)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
+mod credential;
 pub mod envelope;
 mod key;
 mod key_file;
@@ -11,6 +12,7 @@ mod witness;
 
 use sha2::{Digest, Sha256};
 
+pub use credential::{Credential, CredentialKind, Hop};
 pub use key::{KeyError, SIGNATURE_BYTES, Signer, Verifier};
 pub use key_file::{KeyFileError, load, load_or_create, load_or_create_named};
 pub use token::{Token, TokenError};

@@ -35,6 +35,8 @@ pub enum TokenError {
     Expired(Timestamp),
     #[error("it was given for another {0}")]
     Binding(String),
+    #[error("{0}")]
+    Refused(String),
 }
 
 impl Token {

@@ -52,12 +52,7 @@ pub(super) fn status(status: Status) -> Inline {
 }
 
 pub(super) fn said(said: Said) -> Inline {
-    let tone = match said {
-        Said::Allow => Tone::Good,
-        Said::Deny => Tone::Bad,
-        _ => Tone::Warning,
-    };
-    Inline::Badge(tone, said.name().into())
+    Inline::verdict(said.name())
 }
 
 pub(super) fn list_or(items: &[String], none: &str) -> Cell {

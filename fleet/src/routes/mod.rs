@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -26,16 +26,6 @@ pub(crate) type Shared = State<Arc<App>>;
 /// Where a request came from. A command on the server's own machine has none.
 #[derive(Clone, Copy)]
 pub(crate) struct Peer(pub(crate) IpAddr);
-
-const HEADERS: [(header::HeaderName, &str); 4] = [
-    (header::CACHE_CONTROL, "no-store"),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::REFERRER_POLICY, "same-origin"),
-    (
-        header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
-    ),
-];
 
 pub(crate) fn router(app: &Arc<App>) -> Router {
     Router::new()
@@ -72,8 +62,8 @@ async fn around(State(app): Shared, request: Request, next: Next) -> Response {
         .responses
         .get(usize::from(response.status().as_u16() / 100 - 1))
         .inspect(|it| it.add(1));
-    response
-        .headers_mut()
-        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in palisade_pages::HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
 }

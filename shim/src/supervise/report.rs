@@ -8,9 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use palisade_model::wire::{Reply, Request};
-use palisade_model::{
-    Access, Confinement, Finding, Folders, Mode, Outcome, Report, Rule, excerpt, limits,
-};
+use palisade_model::{Access, Confinement, Finding, Folders, Mode, Outcome, Report, Rule, excerpt};
 use palisade_profile::{Ruling, Ticket};
 use palisade_sandbox::{Execution, Office, Peers};
 use palisade_undo::{Keeper, Kept};
@@ -39,6 +37,7 @@ pub(crate) struct Reporter {
     daemon: Mutex<Option<Connection>>,
     applied: Mutex<Confinement>,
     findings: Mutex<Vec<Finding>>,
+    marks: Mutex<Vec<String>>,
 }
 
 impl Reporter {
@@ -60,6 +59,7 @@ impl Reporter {
             daemon: Mutex::new(daemon.ok()),
             applied: Mutex::default(),
             findings: Mutex::default(),
+            marks: Mutex::default(),
         }
     }
 
@@ -152,16 +152,28 @@ impl Office for Reporter {
         }
         let finding = Finding { program: self.ticket.program.clone(), ..finding };
         let mut findings = self.findings.lock();
-        if findings.len() < limits::REFUSALS
-            && !findings.contains(&finding)
-            && !is_routine(&finding)
-        {
+        if !is_routine(&finding) && finding.room_after(&findings, &self.ticket.home) > 0 {
             findings.push(finding.clone());
             drop(findings);
             self.with_daemon(|it| {
                 it.tell(Request::Refused { origin: self.ticket.origin(), finding: finding.clone() })
             });
         }
+    }
+
+    fn mark(&self, marks: &[String]) -> bool {
+        if marks.is_empty() {
+            return true;
+        }
+        let mut set = self.marks.lock();
+        let new = Vec::from_iter(marks.iter().filter(|it| !set.contains(it)).cloned());
+        // Out of the daemon's reach, its post-tool hook sets every mark that the command could.
+        let request = || Request::Mark { origin: self.ticket.origin(), marks: new.clone() };
+        let is_set = new.is_empty()
+            || self.in_host_sandbox
+            || matches!(self.with_daemon(|it| it.ask(request())), Some(Reply::Done));
+        set.extend(new.iter().filter(|_| is_set).cloned());
+        is_set
     }
 
     fn may_connect(&self, address: SocketAddr) -> bool {

@@ -46,7 +46,7 @@ impl Broker {
         target: &Target,
     ) -> Result<(), Errno> {
         let judged @ (_, ruling) = self.ruling(access, target);
-        if self.terms.accepts(ruling) && ruling.monitored.is_none() {
+        if self.terms.accepts(ruling) && !ruling.is_watched() {
             return Ok(());
         }
         // A deleted secret is still one. Otherwise a file with no name is the holder's own.
@@ -119,6 +119,6 @@ impl Broker {
                 self.office.note(finding);
             }
         }
-        if accepted { Ok(()) } else { Err(Errno::ACCESS) }
+        if accepted && self.office.mark(&ruling.marks) { Ok(()) } else { Err(Errno::ACCESS) }
     }
 }

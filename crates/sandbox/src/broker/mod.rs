@@ -46,6 +46,8 @@ use crate::sys::Listener;
 /// What the broker needs of its supervisor.
 pub trait Office: Sync {
     fn note(&self, finding: Finding);
+    /// Has the session marked before the access takes place, and says whether it was.
+    fn mark(&self, marks: &[String]) -> bool;
     /// Whether the command may connect straight to an address outside this machine.
     fn may_connect(&self, address: SocketAddr) -> bool;
     fn peers(&self) -> &Peers;

@@ -66,6 +66,12 @@ impl Broker {
         self.require(caller, Access::Write, from)?;
         self.require(caller, Access::Write, to)?;
         self.require_still_hidden(caller, from, to)?;
+        // Under its new name, what is in a folder could be read with no mark.
+        if from.found.kind == Kind::Folder
+            && !self.office.mark(&self.terms.profile.marks_below(Access::Read, from.path()))
+        {
+            return Err(Errno::ACCESS);
+        }
         self.require_contents(caller, from.path(), from.path(), to.path())
     }
 

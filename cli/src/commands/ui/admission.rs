@@ -1,0 +1,141 @@
+//! Who gets in.
+//!
+//! The link's secret is exchanged, once, for a secret path. A cookie would not do: browsers send
+//! it to every port of the host, and so to any server that an agent starts.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use palisade_model::Folders;
+use palisade_sandbox::process;
+use palisade_seal::{digest, random_secret};
+
+use super::Caller;
+
+pub(super) struct Door {
+    address: SocketAddr,
+    state: PathBuf,
+    link_secret: String,
+    is_used: AtomicBool,
+    path_secret: String,
+}
+
+impl Door {
+    pub(super) fn new(address: SocketAddr, folders: &Folders) -> std::io::Result<Self> {
+        Ok(Self {
+            address,
+            state: folders.state.clone(),
+            link_secret: random_secret()?,
+            is_used: false.into(),
+            path_secret: random_secret()?,
+        })
+    }
+
+    pub(super) fn link(&self) -> String {
+        format!("http://{}/?secret={}", self.address, self.link_secret)
+    }
+
+    pub(super) fn inside(&self) -> String {
+        format!("/{}", self.path_secret)
+    }
+
+    /// The name that /proc gives the caller's socket, unless it has been closed.
+    fn socket_of(&self, caller: SocketAddr) -> Option<String> {
+        let tables = ["tcp", "tcp6"]
+            .map(|it| fs::read_to_string(format!("/proc/net/{it}")).unwrap_or_default());
+        let is_port = |field: &str, port: u16| field.ends_with(&format!(":{port:04X}"));
+        tables.iter().flat_map(|it| it.lines()).find_map(|line| {
+            match Vec::from_iter(line.split_whitespace())[..] {
+                [_, local, remote, _, _, _, _, _, _, inode, ..]
+                    if is_port(local, caller.port())
+                        && is_port(remote, self.address.port())
+                        && inode != "0" =>
+                {
+                    Some(format!("socket:[{inode}]"))
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// A command that was granted this port, and has somehow come by a secret, still stays out.
+    fn is_confined(&self, caller: SocketAddr) -> bool {
+        let Some(socket) = self.socket_of(caller) else { return true };
+        let supervisors = palisade_shim::supervisors(&self.state);
+        // The daemon connects for a command that goes through the proxy.
+        let daemon =
+            palisade_shim::client::address(&self.state).ok().map(|it| it.pid.cast_signed());
+        let is_agents = |pid: &i32| {
+            Some(*pid) == daemon
+                || std::iter::successors(Some(*pid), |it| process::parent(*it))
+                    .take(4096)
+                    .any(|it| supervisors.contains(&it))
+        };
+        process::all().filter(is_agents).any(|pid| match fs::read_dir(format!("/proc/{pid}/fd")) {
+            Ok(descriptors) => descriptors.flatten().any(|it| {
+                fs::read_link(it.path()).is_ok_and(|it| it.as_os_str() == socket.as_str())
+            }),
+            Err(_) => false,
+        })
+    }
+
+    fn refusal(&self, request: &Request, caller: SocketAddr) -> Option<&'static str> {
+        let header =
+            |name: &str| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
+        let is_own_name = |it: &str| {
+            it == self.address.to_string() || it == format!("localhost:{}", self.address.port())
+        };
+        let is_foreign = header("sec-fetch-site").is_some_and(|it| {
+            it != "same-origin" && (it != "none" || request.method() != Method::GET)
+        }) || header("origin")
+            .is_some_and(|it| !it.strip_prefix("http://").is_some_and(is_own_name));
+        if !header("host").is_some_and(is_own_name) || is_foreign {
+            Some("Another site cannot use this page.")
+        } else if self.is_confined(caller) {
+            Some("A confined command cannot use this page.")
+        } else {
+            None
+        }
+    }
+}
+
+/// Comparing digests tells a guesser nothing by its timing.
+fn is_secret(given: Option<&str>, secret: &str) -> bool {
+    given.is_some_and(|it| digest(it) == digest(secret))
+}
+
+pub(super) async fn admit(
+    State(door): State<Arc<Door>>,
+    ConnectInfo(Caller(caller)): ConnectInfo<Caller>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let has_link = is_secret(
+        request.uri().query().and_then(|it| it.strip_prefix("secret=")),
+        &door.link_secret,
+    ) && request.method() == Method::GET;
+    let is_inside = is_secret(request.uri().path().split('/').nth(1), &door.path_secret);
+    let mut response = match (has_link || is_inside).then(|| door.refusal(&request, caller)) {
+        Some(Some(why)) => (StatusCode::FORBIDDEN, why).into_response(),
+        Some(None) if is_inside => next.run(request).await,
+        Some(None) if !door.is_used.swap(true, Ordering::SeqCst) => {
+            Redirect::to(&format!("{}/timeline", door.inside())).into_response()
+        }
+        _ => (
+            StatusCode::UNAUTHORIZED,
+            "The link that `palisade ui` prints works once. Run it again for another.",
+        )
+            .into_response(),
+    };
+    for (name, value) in palisade_pages::HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,149 @@
+//! What a rule's annotations say.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use palisade_model::{Access, Mode};
+use palisade_seal::Verifier;
+
+use crate::duration;
+
+pub(crate) const KNOWN: [&str; 12] = [
+    "id",
+    "reason",
+    "mode",
+    "expires",
+    "lifts",
+    "adds",
+    "project",
+    "budget",
+    "marks",
+    "signers",
+    "fresh",
+    "approvers",
+];
+
+#[derive(Clone, Default)]
+pub(crate) struct Annotations {
+    pub(crate) mode: Mode,
+    pub(crate) expires: Option<Timestamp>,
+    /// A forbid lets so many of a session's calls through before it binds.
+    pub(crate) budget: Option<u64>,
+    /// Where a permit holds and the access takes place, the session gets these.
+    pub(crate) marks: Vec<String>,
+    /// The keys whose tokens fill `context.evidence` and `context.scopes` for this rule.
+    pub(crate) signers: Vec<String>,
+    pub(crate) fresh: Option<Duration>,
+    /// One of these keys must sign an approval, as well as the user.
+    pub(crate) approvers: Vec<String>,
+}
+
+fn keys(policy: &cedar_policy::Policy, name: &str) -> Result<Vec<String>, String> {
+    let Some(text) = policy.annotation(name) else { return Ok(Vec::new()) };
+    let words = text.split(|c: char| c.is_whitespace() || c == ',').filter(|it| !it.is_empty());
+    let keys: Result<Vec<String>, _> =
+        words.map(|it| it.parse::<Verifier>().map(|it| it.to_string())).collect();
+    let keys = keys.map_err(|why| format!("@{name} takes verifier keys: {why}"))?;
+    if keys.is_empty() { Err(format!("@{name} takes one or more verifier keys")) } else { Ok(keys) }
+}
+
+impl Annotations {
+    /// `reads` says whether the rule's condition names an attribute.
+    pub(crate) fn of(
+        policy: &cedar_policy::Policy,
+        accesses: &[Access],
+        reads: impl Fn(&str) -> bool,
+    ) -> Result<Self, String> {
+        // Other tools may have annotations of their own, so only a near miss is taken for a slip.
+        for (name, _) in policy.annotations().filter(|(it, _)| !KNOWN.contains(it)) {
+            let is_near = |known: &&str| {
+                strsim::damerau_levenshtein(&name.to_lowercase(), known)
+                    <= known.len().div_ceil(5).min(2)
+            };
+            if let Some(known) = KNOWN.into_iter().find(is_near) {
+                return Err(format!("`@{name}` is no annotation; did you mean `@{known}`?"));
+            }
+        }
+        let forbids = policy.effect() == cedar_policy::Effect::Forbid;
+        let own = Self {
+            mode: match policy.annotation("mode") {
+                None | Some("enforce") => Mode::Enforce,
+                Some("monitor") => Mode::Monitor,
+                Some(other) => {
+                    return Err(format!("@mode is \"enforce\" or \"monitor\", not {other:?}"));
+                }
+            },
+            expires: policy
+                .annotation("expires")
+                .map(str::parse)
+                .transpose()
+                .map_err(|_| "write @expires as a time, such as \"2030-01-31T17:00:00Z\"")?,
+            budget: policy
+                .annotation("budget")
+                .map(str::parse)
+                .transpose()
+                .map_err(|_| "@budget is a number of calls, such as \"20\"")?,
+            marks: policy
+                .annotation("marks")
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(String::from)
+                .collect(),
+            signers: keys(policy, "signers")?,
+            fresh: policy
+                .annotation("fresh")
+                .map(duration)
+                .transpose()
+                .map_err(|why| format!("@fresh: {why}"))?,
+            approvers: keys(policy, "approvers")?,
+        };
+        let (has_marks, only) = (policy.annotation("marks").is_some(), |fit: &[Access]| {
+            accesses.iter().all(|it| fit.contains(it))
+        });
+        let misuses = [
+            (own.mode == Mode::Monitor && !forbids, "only a forbid can be in monitor mode"),
+            (own.budget.is_some() && !forbids, "only a forbid can have a @budget"),
+            (
+                own.budget.is_some() && policy.annotation("id").is_none(),
+                "a rule with a @budget needs an @id, under which its calls are counted",
+            ),
+            (
+                own.budget.is_some()
+                    && !only(&[
+                        Access::Run,
+                        Access::Call,
+                        Access::Connect,
+                        Access::Read,
+                        Access::Write,
+                    ]),
+                "a @budget counts calls that run, call, connect, read or write",
+            ),
+            (
+                has_marks && (forbids || own.marks.is_empty()),
+                "@marks goes on a permit, and names one or more marks",
+            ),
+            (
+                has_marks
+                    && !only(&[
+                        Access::Run,
+                        Access::Call,
+                        Access::Connect,
+                        Access::Read,
+                        Access::Write,
+                        Access::Execute,
+                    ]),
+                "@marks is for run, call, connect, read and write",
+            ),
+            (
+                own.signers.is_empty()
+                    && (own.fresh.is_some() || reads("evidence") || reads("scopes")),
+                "say whose tokens this rule believes, with @signers(\"VKEY\")",
+            ),
+            (
+                !own.approvers.is_empty() && !reads("approved"),
+                "@approvers goes on a rule that asks, with `unless { context.approved }`",
+            ),
+        ];
+        misuses.into_iter().find(|(holds, _)| *holds).map_or(Ok(own), |(_, why)| Err(why.into()))
+    }
+}

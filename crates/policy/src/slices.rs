@@ -1,0 +1,105 @@
+//! Finding the few rules that can hold for a question, among thousands.
+//!
+//! This only ever leaves out a rule that the authorizer would find false before it could fail.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::rules::CedarRule;
+
+/// Something that is true of a question: the kind of fact, and its text.
+pub(crate) type Key = (&'static str, String);
+
+const ENTITIES: [&str; 4] = ["Program", "Domain", "Tool", "Server"];
+
+fn is_resource(it: &Value) -> bool {
+    it["Var"] == "resource"
+}
+
+fn context_attribute(it: &Value) -> Option<&str> {
+    it["."]["attr"].as_str().filter(|_| it["."]["left"]["Var"] == "context")
+}
+
+fn entity(uid: &Value) -> Option<Key> {
+    Some((ENTITIES.into_iter().find(|it| uid["type"] == *it)?, uid["id"].as_str()?.into()))
+}
+
+/// One literal, or a list of them.
+fn literals(it: &Value, key: impl Fn(&Value) -> Option<Key>) -> Option<Vec<Key>> {
+    it["Set"]
+        .as_array()
+        .map_or(std::slice::from_ref(it), Vec::as_slice)
+        .iter()
+        .map(|it| key(&it["Value"]))
+        .collect()
+}
+
+/// Keys of which one must be true for `test` to be, if it is so plain that it cannot fail.
+fn needs(test: &Value) -> Option<Vec<Key>> {
+    let (operator, sides) = test.as_object()?.iter().next()?;
+    let (left, right) = (&sides["left"], &sides["right"]);
+    let texts = |kind: &'static str| literals(right, |it| Some((kind, it.as_str()?.into())));
+    match (operator.as_str(), context_attribute(left)) {
+        ("==" | "in", _) if is_resource(left) => literals(right, |it| entity(&it["__entity"])),
+        ("contains", _) if is_resource(right) => literals(left, |it| entity(&it["__entity"])),
+        ("==", Some("subcommand")) => texts("subcommand"),
+        ("contains" | "containsAny", Some("words")) => texts("word"),
+        ("contains" | "containsAny", Some("flags")) => texts("flag"),
+        _ => None,
+    }
+}
+
+/// The last such keys among the tests that `condition` begins with, and whether all of it is plain.
+fn keys(condition: &Value) -> (Option<Vec<Key>>, bool) {
+    if let Some(sides) = condition.get("||") {
+        let ((left, is_left_plain), (right, is_right_plain)) =
+            (keys(&sides["left"]), keys(&sides["right"]));
+        return (left.zip(right).map(|(a, b)| [a, b].concat()), is_left_plain && is_right_plain);
+    }
+    let Some(sides) = condition.get("&&") else {
+        let needed = needs(condition);
+        let is_plain = needed.is_some();
+        return (needed, is_plain);
+    };
+    match keys(&sides["left"]) {
+        (first, true) => {
+            let (second, is_plain) = keys(&sides["right"]);
+            (second.or(first), is_plain)
+        }
+        unclear => unclear,
+    }
+}
+
+/// `rule` is in Cedar's JSON form. `None` if it must always be asked.
+pub(crate) fn rule_keys(rule: &Value) -> Option<Vec<Key>> {
+    let in_scope = entity(&rule["resource"]["entity"]).map(|it| vec![it]);
+    let first = Some(&rule["conditions"][0]).filter(|it| it["kind"] == "when");
+    first.and_then(|it| keys(&it["body"]).0).or(in_scope)
+}
+
+/// The rules for one access, in their order.
+#[derive(Default)]
+pub(crate) struct Slice {
+    pub(crate) all: Vec<Arc<CedarRule>>,
+    always: Vec<usize>,
+    by_key: HashMap<Key, Vec<usize>>,
+}
+
+impl Slice {
+    pub(crate) fn push(&mut self, rule: &Arc<CedarRule>) {
+        match &rule.keys {
+            Some(keys) => keys
+                .iter()
+                .for_each(|it| self.by_key.entry(it.clone()).or_default().push(self.all.len())),
+            None => self.always.push(self.all.len()),
+        }
+        self.all.push(rule.clone());
+    }
+
+    pub(crate) fn for_keys(&self, keys: &[Key]) -> impl Iterator<Item = &CedarRule> + use<'_> {
+        let found = keys.iter().filter_map(|it| self.by_key.get(it)).flatten();
+        BTreeSet::from_iter(self.always.iter().chain(found)).into_iter().map(|it| &*self.all[*it])
+    }
+}

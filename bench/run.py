@@ -22,6 +22,7 @@ from pathlib import Path
 
 import commands
 import ledgers
+import workbench
 from harness import Bench, BenchError, Row, line
 
 BINARIES = ("palisade", "palisade-shim")
@@ -38,6 +39,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "patterns": commands.patterns,
     "ledger": ledgers.sizes,
     "record": ledgers.record,
+    "rules": workbench.rules,
+    "simulate": workbench.simulate,
 }
 
 

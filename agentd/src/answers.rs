@@ -26,6 +26,9 @@ impl Daemon {
             return Ok(Reply::Rejected("the fleet's pack lets no command run unconfined".into()));
         }
         let waiting = approvals::waiting(&self.folders).into_iter().find(|it| it.id == id);
+        if unconfined && waiting.as_ref().is_some_and(|it| !it.approvers.is_empty()) {
+            return Ok(Reply::Rejected("a second person approves a call as it is confined".into()));
+        }
         let approvers = match waiting
             .map(|it| it.check_others(&self.folders, &self.recorder.tip().keys, tokens))
             .transpose()

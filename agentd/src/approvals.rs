@@ -72,8 +72,8 @@ impl Waiting {
                 self.command()
             ),
             false => format!(
-                "It needs a second person's approval. The user can run `palisade approve {}` to ask for one.",
-                self.id
+                "It needs a second person's approval. The user can run `{}` to ask for one.",
+                self.command()
             ),
         }
     }
@@ -116,11 +116,12 @@ impl Waiting {
     }
 
     pub fn command(&self) -> String {
-        format!(
-            "palisade approve {}{}",
-            self.id,
-            if self.needs_unconfined { " --unconfined" } else { "" }
-        )
+        let how = match (self.needs_unconfined, self.approvers.is_empty()) {
+            (true, _) => " --unconfined",
+            (_, false) => " --request FILE",
+            _ => "",
+        };
+        format!("palisade approve {}{how}", self.id)
     }
 }
 

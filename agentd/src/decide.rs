@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use palisade_model::wire::{Decided, Parent, Reply};
 use palisade_model::{
-    Access, Action, Applied, Call, Claimed, Decision, Effect, Entry, Mode, Observed, Outcome,
-    Printable, Privacy, Report, Rule, Verdict,
+    Access, Action, Applied, Call, Claimed, Decision, Effect, Entry, Marked, Mode, Observed,
+    Outcome, Printable, Privacy, Report, Rule, Verdict,
 };
 use palisade_policy::{self as policy, Policy, Principal, Project};
 use palisade_profile::{Disk, Found, Ticket};
@@ -122,24 +122,31 @@ impl Daemon {
             call: call.action.clone(),
         };
         let approvers = known.as_ref().map(|it| it.approvers(&decided.asked)).unwrap_or_default();
+        let needs_others = !approvers.is_empty();
         let (approved, mut advice) =
-            self.approval(&decided, parent.as_ref(), &subject, &policy, !approvers.is_empty());
+            self.approval(&decided, parent.as_ref(), &subject, &policy, needs_others);
         let applied = match decided.verdict.enforced {
             Effect::Allow => Applied::Passed,
             Effect::Ask if approved.is_some() => Applied::Passed,
-            Effect::Ask if asked.can_ask && approvers.is_empty() => Applied::Asked,
+            Effect::Ask if asked.can_ask && !needs_others => Applied::Asked,
             Effect::Ask | Effect::Deny => Applied::Blocked,
         };
 
+        let marks = Vec::from_iter(
+            decided
+                .marks
+                .difference(&history.marks)
+                .filter(|_| applied != Applied::Blocked)
+                .cloned(),
+        );
         if let Some(histories) = histories {
-            let marks = history.marks.len();
             history.calls += u64::from(parent.is_none());
             decided.budgets.retain(|_| parent.is_none());
             if applied != Applied::Blocked {
                 history.note(&decided);
             }
             histories.write(&call.host, &session.name, &history)?;
-            self.marked.send_if_modified(|()| history.marks.len() > marks);
+            self.marked.send_if_modified(|()| !marks.is_empty());
         }
         in_force.iter().try_for_each(|it| self.keep_policy(&it.policy))?;
         let seq = self.recorder.record(Entry::Decision(Box::new(Decision {
@@ -166,6 +173,14 @@ impl Daemon {
             claimed: Claimed { id: call.id.clone(), agent: call.agent.clone() },
         })))?;
 
+        if !marks.is_empty() {
+            self.recorder.note(Entry::Mark(Marked {
+                decision: seq,
+                session: session.name.clone(),
+                marks,
+                assumed: false,
+            }));
+        }
         if applied != Applied::Passed && decided.asked.iter().any(|it| it.id == "ask-hard-reset") {
             advice.extend(project.as_deref().and_then(edits_at_stake));
         }
@@ -178,6 +193,7 @@ impl Daemon {
                 Vec::from_iter(decided.verdict.findings.iter().flat_map(|it| it.rules.clone()));
             advice.extend(policy.advice(
                 &rules,
+                &who.situation.marks,
                 &tokens::credentials(&self.folders, &session.name, &who.project),
                 Timestamp::now(),
             ));
@@ -220,6 +236,7 @@ impl Daemon {
             applied,
             ticket,
             warnings,
+            needs_others,
             advice,
         }))
     }

@@ -80,7 +80,9 @@ pub(crate) fn failed(why: impl Display) -> i32 {
 /// What a model or person reads about a call that was held back. `asker` is who could not ask.
 pub fn refusal(decided: &Decided, asker: &str) -> String {
     let mut lines = vec![decided.verdict.refusal()];
-    if (decided.applied, decided.verdict.enforced) == (Applied::Blocked, Effect::Ask) {
+    if (decided.applied, decided.verdict.enforced) == (Applied::Blocked, Effect::Ask)
+        && !decided.needs_others
+    {
         lines
             .push(format!("Palisade denied it, because {asker} cannot ask the user for approval."));
     }

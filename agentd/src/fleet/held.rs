@@ -170,7 +170,7 @@ impl Held {
         for text in self.enrollment.iter().flat_map(|it| &it.orders) {
             let _ = self.standing.take_order(text, Arrival::Stored);
         }
-        let arrival = Arrival::New { now: Timestamp::now(), floor: 0 };
+        let arrival = Arrival::New { now: Timestamp::now(), floor: self.standing.trusts.since() };
         for file in managed.signed("order") {
             let taken = file.and_then(|file| match self.standing.take_order(&file.text, arrival) {
                 Ok(_) | Err(Refusal::Expired(_)) => Ok(()),

@@ -92,7 +92,7 @@ pub(crate) enum Policy {
 
 #[derive(Args)]
 pub(crate) struct Simulate {
-    /// A ledger, a bundle, or transcripts [default: this device's ledger or, with none, --transcripts]
+    /// A ledger, a bundle, or transcripts [default: this device's ledger or, until it has a call, --transcripts]
     pub(crate) source: Option<PathBuf>,
     /// Read your Claude Code and Codex transcripts
     #[arg(long, conflicts_with = "source")]
@@ -157,8 +157,13 @@ pub(crate) struct Limits {
     #[arg(long, value_name = "NAME")]
     pub(crate) session: Option<String>,
     /// Only for the project at this path, on the device that uses it
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = absolute)]
     pub(crate) project: Option<String>,
+}
+
+fn absolute(path: &str) -> Result<String, &'static str> {
+    let tidy = palisade_profile::lexical(path.as_ref()).to_string_lossy().into();
+    path.starts_with('/').then_some(tidy).ok_or("write the project's whole path, from /")
 }
 
 #[derive(Subcommand)]

@@ -85,9 +85,9 @@ pub(super) fn describe(Waiting { id, subject, rules, .. }: &Waiting) -> String {
     let mut lines =
         vec![format!("{id}  {} in {}", Printable(&subject.host), Printable(&subject.cwd))];
     lines.extend(subject.call.summary().split('\n').map(|it| format!("    {}", Printable(it))));
-    lines.extend(
-        rules.iter().map(|it| format!("  {}: {}", Printable(&it.id), Printable(&it.reason))),
-    );
+    lines.extend(rules.iter().map(|it| {
+        format!("  {}: {}", Printable(&it.id), Printable(&it.reason)).trim_end_matches(": ").into()
+    }));
     lines.join("\n")
 }
 
@@ -150,6 +150,11 @@ pub(super) fn grant(folders: &Folders, id: u64, arguments: &Approve) -> Result<W
             format_args!("{rule} needs a second person's approval as well"),
         )
         .hint(hint));
+    } else if unconfined && !call.approvers.is_empty() {
+        return Err(Failure::new(
+            Exit::Unsafe,
+            "a second person approves a call as it is confined",
+        ));
     } else if call.needs_unconfined && !unconfined {
         return Err(Failure::invalid(
             "this command failed for want of privileges, which it cannot have while confined",

@@ -12,7 +12,7 @@ use palisade_discover::{
     registries,
 };
 use palisade_model::{Access, Folders, Printable, endpoint};
-use palisade_policy::{Grant, PRESETS, Preset};
+use palisade_policy::{Grant, PRESETS, Preset, Source};
 use palisade_workbench::{NAMED_PACKS, Stack};
 use serde::Serialize;
 use serde_json::json;
@@ -178,6 +178,9 @@ pub(super) fn init(folders: &Folders, from: &FromPack, output: Output) -> Done {
             &stack,
             NAMED_PACKS.iter().find(|it| it.name == from.pack).unwrap_or(&NAMED_PACKS[0]),
         );
+        let rules = super::with_deep_stack(|| {
+            Ok(palisade_policy::format(&Source::new("policy.cedar", &rules))?)
+        })?;
         super::write_file(file, &rules)
             .and_then(|()| super::write_file(&folder.join("tests.toml"), &tests))?;
         welcome.lines.push(format!("Wrote {} and its tests.", Printable(&file.to_string_lossy())));

@@ -93,10 +93,8 @@ impl Today {
         let (text, left_out, cases) = (incident.text()?, incident.left_out, incident.cases);
         if cases.is_empty() {
             return Err(Failure::invalid(match left_out {
-                0 => "there is no call in that",
-                _ => {
-                    "it cannot be decided again: it was recorded as digests (privacy = \"hash_only\"), or no policy decided it"
-                }
+                0 => format!("{} holds no call; `palisade log` lists them", source.display()),
+_ => "it cannot be decided again: it was recorded as digests (privacy = \"hash_only\"), or no policy decided it".into(),
             }));
         }
         let origin = match (&evidence.form, wanted) {

@@ -31,7 +31,7 @@ impl Situation {
     }
 }
 
-/// A running command did something that marks its session.
+/// A call did something that marks its session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marked {
     pub decision: u64,

@@ -226,6 +226,9 @@ pub struct Decided {
     pub verdict: Verdict,
     pub applied: Applied,
     pub ticket: Option<PathBuf>,
+    /// The user's word alone would not let it through.
+    #[serde(default)]
+    pub needs_others: bool,
     /// What to add to a refusal.
     pub advice: Vec<String>,
     /// Broken policy edits that were not taken.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use palisade_model::{Access, Mode};
 use palisade_seal::Verifier;
+use serde_json::Value;
 
 use crate::duration;
 
@@ -145,5 +146,38 @@ impl Annotations {
             ),
         ];
         misuses.into_iter().find(|(holds, _)| *holds).map_or(Ok(own), |(_, why)| Err(why.into()))
+    }
+}
+
+/// Whether each further mark can only make `test` more true or, if not `rising`, less so.
+fn follows_marks(test: &Value, rising: bool) -> bool {
+    let mentions = |it: &Value| it.to_string().contains(r#""attr":"marks""#);
+    let Some((operator, sides)) =
+        test.as_object().and_then(|it| it.iter().next()).filter(|_| mentions(test))
+    else {
+        return true;
+    };
+    match operator.as_str() {
+        "&&" | "||" => {
+            follows_marks(&sides["left"], rising) && follows_marks(&sides["right"], rising)
+        }
+        "!" => follows_marks(&sides["arg"], !rising),
+        "contains" | "containsAny" | "containsAll" => {
+            rising && sides["left"]["."]["attr"] == "marks" && !mentions(&sides["right"])
+        }
+        "isEmpty" => !rising && sides["arg"]["."]["attr"] == "marks",
+        _ => false,
+    }
+}
+
+/// Any layer can set any mark, an untrusted project too, so no rule may loosen for one. `rule` is
+/// in Cedar's JSON form.
+pub(crate) fn check_use_of_marks(rule: &Value) -> Result<(), String> {
+    let tightens = |it: &Value| {
+        follows_marks(&it["body"], (rule["effect"] == "forbid") == (it["kind"] == "when"))
+    };
+    match rule["conditions"].as_array().into_iter().flatten().all(tightens) {
+        true => Ok(()),
+        false => Err("a mark can only tighten: test `context.marks.contains(…)` in a forbid's `when`, or in a permit's `unless`".into()),
     }
 }

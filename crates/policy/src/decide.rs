@@ -66,7 +66,11 @@ impl Tally {
         }
         for finding in ruling.findings(access, &excerpt(target, PATH_BYTES)) {
             let alike = |it: &&Finding| (it.effect, it.mode) == (finding.effect, finding.mode);
-            let shown = self.findings.iter().filter(alike).count() < FINDINGS;
+            let is_new =
+                |rule: &Rule| !self.findings.iter().filter(alike).any(|it| it.rules.contains(rule));
+            // A rule that asks must never hide behind others that do.
+            let shown = self.findings.iter().filter(alike).count() < FINDINGS
+                || finding.effect == Effect::Ask && finding.rules.iter().any(is_new);
             if shown && !self.findings.contains(&finding) {
                 // Only what the user is shown can be approved.
                 if (finding.effect, finding.mode) == (Effect::Ask, Mode::Enforce) {
@@ -230,6 +234,12 @@ impl Gate<'_> {
         if top.parent().is_some() && self.files.node(&top).is_some() {
             self.host_path(tally, Access::Read, path, cwd);
             let found = resolve(self.files, &self.absolute(path, cwd), true);
+            tally.marks.extend(
+                self.profile
+                    .marks_below(Access::Read, &found.path)
+                    .into_iter()
+                    .filter(|_| found.kind == Kind::Folder),
+            );
             let rules = &self.profile.resolved(Access::Write, &found).1.enforced.rules;
             let is_guarded = rules.iter().any(|it| it.layer == Layer::Guard);
             if has_word(tool, WRITING_WORDS) || is_guarded && !only_reads(tool) {

@@ -30,7 +30,7 @@ impl History {
 
 impl CedarRule {
     pub(crate) fn needs_history(&self) -> bool {
-        self.only_marks || self.notes.budget.is_some() || self.counts_calls
+        self.only_marks || self.reads_marks || self.notes.budget.is_some() || self.counts_calls
     }
 
     fn believes(&self, credential: &Credential, now: Timestamp) -> bool {
@@ -106,6 +106,7 @@ impl Policy {
     pub fn advice(
         &self,
         rules: &[Rule],
+        marks: &BTreeSet<String>,
         credentials: &[Credential],
         now: Timestamp,
     ) -> Vec<String> {
@@ -117,6 +118,7 @@ impl Policy {
             };
             match (notes.budget, credentials.iter().find(is_stale)) {
                 (Some(most), _) => Some(format!("This session has used up the budget of {id}: {most} calls.")),
+                _ if rule.reads_marks => Some(format!("This session is marked {}, for as long as it lasts.", Vec::from_iter(marks.iter().cloned()).join(", "))),
                 (_, Some(stale)) => Some(format!("The {} from {:.0} is too old for {id}. `palisade token add FILE` takes a fresh one.", stale.kind.name(), stale.issued)),
                 _ => (!notes.signers.is_empty()).then(|| format!("{id} counts signed tokens alone. The user can present one with `palisade token add FILE`.")),
             }

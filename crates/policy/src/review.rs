@@ -109,7 +109,13 @@ impl CedarRule {
             .entity_literals()
             .into_iter()
             .filter(|it| it.type_name().basename() == "Agent");
-        let json = self.json();
+        let programs = self
+            .policy()?
+            .entity_literals()
+            .into_iter()
+            .filter(|it| it.type_name().basename() == "Program");
+        let (json, mut programs) =
+            (self.json(), programs.map(|it| it.id().unescaped().to_string()));
         let wanted_marks = json
             .split(r#""attr":"marks"}},"right":{"Value":""#)
             .skip(1)
@@ -132,6 +138,10 @@ impl CedarRule {
             Some(format!(
                 "no host is named `{host}`{}",
                 crate::problem::suggestion(&host, around.hosts.iter().copied())
+            ))
+        } else if let Some(name) = programs.find(|it| it.contains(char::is_whitespace)) {
+            Some(format!(
+                "a Program is one name, not `{name}`; test `context.subcommand` or `context.words` for the rest"
             ))
         } else if let Some(port) =
             self.compared_ports().into_iter().find(|it| *it > 65_536 || *it < 0)
@@ -175,6 +185,14 @@ impl CedarRule {
         {
             Some(
                 "a `run` rule sees the command line alone, and a script can start the program anyway. A rule on `execute`, or on the files or hosts that it uses, binds there too",
+            )
+        } else if self.notes.budget.is_some()
+            && (on_files
+                || self.accesses.contains(&Access::Connect)
+                    && !self.json().contains(r#""attr":"fetch""#))
+        {
+            Some(
+                "a budget counts the calls of tools, and not the files or connections that a running command opens",
             )
         } else if on_files && paths().any(|it| it.starts_with("/proc/self")) {
             Some("/proc/self is another folder for each process")

@@ -8,7 +8,7 @@ use cedar_policy::{
 use palisade_model::{Access, Layer, Rule, limits, without_bom};
 use serde::{Deserialize, Serialize};
 
-use crate::annotations::Annotations;
+use crate::annotations::{self, Annotations};
 use crate::literal::Literal;
 use crate::slices::{self, Key};
 use crate::{Problem, nesting};
@@ -49,6 +49,7 @@ pub(crate) struct CedarRule {
     /// Whether an approval can make a difference to it.
     pub(crate) heeds_approval: bool,
     pub(crate) counts_calls: bool,
+    pub(crate) reads_marks: bool,
     /// The programs that it singles out for a grant.
     pub(crate) grantees: Vec<String>,
     /// The only project for which it says that it is meant.
@@ -159,6 +160,7 @@ fn describe(
     // Cedar's own spelling of the rule, in which every attribute that it reads is a quoted name.
     let mut json = policy.to_json().map_err(|why| why.to_string())?;
     json.get_mut("annotations").and_then(|it| it.as_object_mut()?.shift_remove("reason"));
+    annotations::check_use_of_marks(&json)?;
     let conditions = json["conditions"].to_string();
     let reads = |name: &str| conditions.contains(&format!(r#""attr":"{name}""#));
     let reads_all = conditions.matches(r#"{"Var":"context"}"#).count()
@@ -175,6 +177,7 @@ fn describe(
         keys: slices::rule_keys(&json),
         heeds_approval: reads("approved") || reads_all,
         counts_calls: reads("callsThisSession"),
+        reads_marks: reads("marks"),
         digest: palisade_seal::digest(written),
         meaning: palisade_seal::short_digest(json.to_string()),
         about: Rule {

@@ -103,3 +103,68 @@ impl Slice {
         BTreeSet::from_iter(self.always.iter().chain(found)).into_iter().map(|it| &*self.all[*it])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use palisade_model::{Access, Layer};
+
+    use super::*;
+    use crate::entities::{Holds, Question, Resource};
+    use crate::{Principal, Source, rules};
+
+    const TESTS: [&str; 9] = [
+        r#"resource == Program::"git""#,
+        r#"[Program::"npm", Program::"rm"].contains(resource)"#,
+        r#"resource in [Program::"git", Program::"rm"]"#,
+        r#"context.subcommand == "push""#,
+        r#"context.words.contains("main")"#,
+        r#"context.flags.containsAny(["-f", "-r"])"#,
+        r#"!context.flags.contains("-f")"#,
+        "context.dynamic",
+        "9223372036854775807 + 1 > 0",
+    ];
+
+    /// Every condition of three of those tests, one of which fails to evaluate.
+    #[test]
+    fn no_rule_is_left_out_that_holds_or_fails() {
+        let triples = TESTS
+            .iter()
+            .flat_map(|a| TESTS.iter().flat_map(move |b| TESTS.iter().map(move |c| (a, b, c))));
+        let conditions = triples.flat_map(|(a, b, c)| {
+            [
+                format!("{a} && {b} && {c}"),
+                format!("({a} || {b}) && {c}"),
+                format!("{a} || {b} && {c}"),
+            ]
+        });
+        let text: String = conditions
+            .map(|it| {
+                format!(
+                    "forbid (principal, action == Action::\"run\", resource) when {{ {it} }};\n"
+                )
+            })
+            .collect();
+        let (mut slice, who, mut left_out) = (Slice::default(), Principal::anyone(), 0);
+        rules::load(&[Source::new("many", &text)], Layer::Builtin)
+            .unwrap()
+            .into_iter()
+            .for_each(|it| slice.push(&it.into()));
+        for line in ["git push -f main", "git status", "rm -r $x", "npm push", "ls main", "true"] {
+            let command = &palisade_shell::facts(line, "/", "/").unwrap().commands[0];
+            let resource = Resource::Program { command, removes_project: false };
+            let question = Question::new(&who, Access::Run, &resource, false).unwrap();
+            let asked =
+                BTreeSet::from_iter(slice.for_keys(&resource.keys()).map(|it| &it.about.id));
+            for rule in slice.all.iter().filter(|it| !asked.contains(&it.about.id)) {
+                assert_eq!(
+                    question.ask(rule, false),
+                    Holds::No,
+                    "{line}: {:?}",
+                    rule.policy().map(ToString::to_string)
+                );
+                left_out += 1;
+            }
+        }
+        assert!(left_out > slice.all.len(), "the slices spare only {left_out} questions");
+    }
+}

@@ -127,12 +127,24 @@ impl Case {
 
     /// A slip must not pass for a denial.
     fn check(&self) -> Result<(), String> {
+        let mut paths =
+            [&self.read, &self.write, &self.execute, &self.socket, &self.cwd].into_iter().flatten();
         if self.subjects().len() != 1 {
             return Err("it needs exactly one of run, read, write, execute, connect, listen, socket, env, fetch, tool and call".into());
         } else if self.verdict.is_none() {
             return Err("it needs a verdict: \"allow\", \"ask\" or \"deny\"".into());
         } else if self.tool.as_ref().is_some_and(|it| !it.contains('/')) {
             return Err("write a tool as SERVER/TOOL".into());
+        } else if let Some(path) = paths.find(|it| {
+            it.is_empty()
+                || it.starts_with('$')
+                    && ![PROJECT, HOME].iter().any(|name| Path::new(it).starts_with(name))
+        }) {
+            return Err(format!(
+                "`{path}` is no path: begin one with `/`, `~/`, `$HOME/` or `$PROJECT/`, or with a name in the project"
+            ));
+        } else if self.connect.iter().chain(&self.listen).any(|it| it.parse::<u16>().is_ok()) {
+            return Err("write a port of this machine as localhost:PORT".into());
         } else if self.fetch.as_ref().is_some_and(|it| !it.contains("://")) {
             return Err("write `fetch` as a URL".into());
         }

@@ -1,5 +1,7 @@
 //! Plain lists of paths, hosts, commands and tools, as Cedar.
 
+use std::collections::BTreeSet;
+
 use palisade_model::Effect;
 use palisade_policy::{
     LayerFiles, Problem, Source, UserLayer, nearest_expected, quoted, split_endpoint,
@@ -32,6 +34,9 @@ type Scope = (String, Vec<String>);
 type Reader = fn(&str) -> Result<Scope, String>;
 
 fn files(actions: &str, entry: &str) -> Result<Scope, String> {
+    if entry.contains('[') {
+        return Err("a pattern knows `*`, `?`, `**` and `{a,b}`, and no `[...]`".into());
+    }
     let is_pattern = entry.contains(['*', '?', '{']);
     let path = match entry.trim_start_matches("./") {
         anchored if anchored.starts_with(['/', '~', '$']) => anchored.to_string(),
@@ -53,12 +58,25 @@ fn files(actions: &str, entry: &str) -> Result<Scope, String> {
 }
 
 fn host(entry: &str) -> Result<Scope, String> {
+    if entry == "*" {
+        return Ok((
+            "action == Action::\"connect\", resource".into(),
+            vec!["resource != Domain::\"localhost\"".into()],
+        ));
+    }
     let (name, port) = split_endpoint(entry.trim_start_matches("*.").trim_start_matches('.'))?;
     let below =
         entry.starts_with(['*', '.']).then(|| format!("resource != Domain::{}", quoted(&name)));
     let tests = port.map(|it| format!("context.port == {it}")).into_iter().chain(below).collect();
     Ok((format!("action == Action::\"connect\", resource in Domain::{}", quoted(&name)), tests))
 }
+
+/// For these programs, each of the flags stands for all.
+const SAME_FLAGS: [(&[&str], &[&str]); 3] = [
+    (&["rm", "cp"], &["-r", "-R", "--recursive"]),
+    (&["chmod", "chown", "chgrp"], &["-R", "--recursive"]),
+    (&["rm", "cp", "mv", "git"], &["-f", "--force"]),
+];
 
 /// Read as the gate reads a line, so that an entry matches however the command is spelled.
 fn command(entry: &str) -> Result<Scope, String> {
@@ -71,21 +89,27 @@ fn command(entry: &str) -> Result<Scope, String> {
     let command = command.ok_or(
         "a command is a program, then any subcommand, flags and words, with no shell syntax",
     )?;
-    let set = |name: &str, items: Vec<&String>| {
-        (!items.is_empty()).then(|| {
-            format!(
-                "context.{name}.containsAll([{}])",
-                Vec::from_iter(items.iter().map(|it| quoted(it))).join(", ")
-            )
-        })
-    };
+    let list = |items: Vec<&str>| Vec::from_iter(items.into_iter().map(quoted)).join(", ");
+    let words =
+        Vec::from_iter(command.words.iter().map(String::as_str).filter(|it| !it.starts_with('-')));
+    let words =
+        (!words.is_empty()).then(|| format!("context.words.containsAll([{}])", list(words)));
     // `-rf` is there as `-r` and `-f`, which may also be written apart.
     let flags =
-        command.flags.iter().filter(|it| it.starts_with("--") || it.chars().count() == 2).collect();
-    let words = command.words.iter().filter(|it| !it.starts_with('-')).collect();
+        command.flags.iter().filter(|it| it.starts_with("--") || it.chars().count() == 2).map(
+            |flag| {
+                let same = SAME_FLAGS.iter().find(|(programs, flags)| {
+                    programs.contains(&&*command.program) && flags.contains(&&**flag)
+                });
+                format!(
+                    "context.flags.containsAny([{}])",
+                    list(same.map_or(vec![flag], |(_, it)| it.to_vec()))
+                )
+            },
+        );
     Ok((
         format!("action == Action::\"run\", resource == Program::{}", quoted(&command.program)),
-        [set("words", words), set("flags", flags)].into_iter().flatten().collect(),
+        words.into_iter().chain(flags).collect(),
     ))
 }
 
@@ -101,12 +125,21 @@ fn tool(entry: &str) -> Result<Scope, String> {
     Ok((format!("action == Action::\"call\", resource {resource}"), Vec::new()))
 }
 
-fn rules(kind: &str, effect: Effect, entry: &str, (scope, tests): Scope) -> String {
+fn rules(
+    kind: &str,
+    effect: Effect,
+    entry: &str,
+    (scope, tests): Scope,
+    taken: &mut BTreeSet<String>,
+) -> String {
     let slug: String = entry
         .split(|c: char| !c.is_alphanumeric() && c != '.')
         .filter(|it| !it.is_empty())
         .flat_map(|it| ["-", it])
         .collect();
+    // Two entries may come to one slug.
+    let mut numbered = (1..).map(|it| if it == 1 { slug.clone() } else { format!("{slug}-{it}") });
+    let slug = numbered.find(|it| taken.insert(format!("{effect}{kind}{it}"))).unwrap_or_default();
     let head = |suffix: &str| {
         format!(
             "\n@id({})\n@reason({})\n",
@@ -170,6 +203,7 @@ pub fn compile_controls(source: &Source) -> Result<String, Problem> {
     let mut cedar =
         "// Written by `palisade policy build`. Edit the controls, and not this file.\n"
             .to_string();
+    let mut taken = BTreeSet::new();
     for (kind, Lists { allow, ask, deny }, read) in kinds {
         let entries = [(Effect::Allow, allow), (Effect::Ask, ask), (Effect::Deny, deny)]
             .into_iter()
@@ -188,7 +222,7 @@ pub fn compile_controls(source: &Source) -> Result<String, Problem> {
                 .ok_or("an entry is empty".into())
                 .and_then(read)
                 .map_err(at_entry)?;
-            let written = rules(kind, effect, entry.trim(), scope);
+            let written = rules(kind, effect, entry.trim(), scope, &mut taken);
             UserLayer::load(&LayerFiles {
                 config: None,
                 policies: vec![Source::new(name, &written)],
@@ -197,5 +231,5 @@ pub fn compile_controls(source: &Source) -> Result<String, Problem> {
             cedar += &written;
         }
     }
-    Ok(cedar)
+    palisade_policy::format(&Source::new(name, &cedar))
 }

@@ -9,73 +9,11 @@ use std::path::{Path, PathBuf};
 use palisade_model::{
     Access, Action, Effect, Entry, Finding, Layer, Printable, Record, excerpt, is_broad,
 };
-use palisade_policy::{Grant, Replay, Scene, quoted, split_endpoint};
+use palisade_policy::{Gate, Grant, Replay, Scene, quoted, split_endpoint};
+use palisade_profile::Kind;
 use serde::Serialize;
 
-/// Parts of the names of files, sockets and variables that give access to secrets.
-const SECRET_WORDS: [&str; 20] = [
-    "secret",
-    "token",
-    "credential",
-    "passw",
-    "auth",
-    "cookie",
-    "keyring",
-    "keychain",
-    "keystore",
-    "vault",
-    "wallet",
-    "private",
-    "ssh",
-    "gpg",
-    "gnupg",
-    "id_rsa",
-    ".key",
-    ".pem",
-    ".env",
-    "netrc",
-];
-/// Sockets whose servers act with the user's whole authority.
-const POWERFUL_SOCKETS: [&str; 12] = [
-    "agent",
-    "docker",
-    "podman",
-    "containerd",
-    "libvirt",
-    "lxd",
-    "bus",
-    "systemd",
-    "tmux",
-    "screen",
-    "x11",
-    "wayland",
-];
-/// Under the home folder: what other programs run or obey.
-const RUN_LATER: [&str; 17] = [
-    ".config/autostart",
-    ".config/systemd",
-    ".config/environment.d",
-    ".config/git",
-    ".config/fish",
-    ".config/nvim",
-    ".config/pip",
-    ".config/uv",
-    ".config/Code",
-    ".local/share/applications",
-    ".local/share/systemd",
-    ".local/lib",
-    ".vim",
-    ".emacs.d",
-    ".oh-my-zsh",
-    ".vscode",
-    ".rustup",
-];
-const TOOL_HOMES: [&str; 11] = [
-    ".cargo", ".gradle", ".m2", ".claude", ".codex", ".gemini", ".docker", ".nvm", ".pyenv",
-    ".bun", "go",
-];
-const SYSTEM: [&str; 10] =
-    ["/etc", "/usr", "/bin", "/sbin", "/lib", "/boot", "/proc", "/sys", "/dev", "/var/spool"];
+use crate::danger::{danger, is_passing};
 
 #[derive(Serialize)]
 pub struct Proposal {
@@ -115,47 +53,6 @@ pub struct Learner<'a> {
     withheld: BTreeMap<(Access, String), String>,
     incomplete: bool,
     pub calls: u64,
-}
-
-/// Why no rule is proposed for an access that only lacks a permit.
-fn danger(access: Access, target: &str, home: &Path) -> Option<&'static str> {
-    let (path, own) = (Path::new(target), Path::new(target).strip_prefix(home).ok());
-    let lower = own.unwrap_or(path).to_string_lossy().to_lowercase();
-    let has = |words: &[&str]| words.iter().any(|it| lower.contains(it));
-    let is_dot_file = own.is_some_and(|it| {
-        it.components().count() == 1
-            && lower.starts_with('.')
-            && !lower.contains("cache")
-            && (lower.ends_with("rc")
-                || has(&[
-                    "profile", "login", "logout", "env", "aliases", "config", ".conf", "history",
-                ]))
-    });
-    let in_tool_home = own.is_some_and(|it| TOOL_HOMES.iter().any(|name| it.starts_with(name)))
-        && !has(&["cache", "tmp", "log"]);
-    let runs_later = is_dot_file
-        || in_tool_home
-        || own.is_some_and(|it| RUN_LATER.iter().any(|name| it.starts_with(name)))
-        || path.iter().any(|it| it == "bin" || it == ".git");
-    match access {
-        Access::Connect => (has(&["169.254.", "metadata.google", "fd00:ec2"])
-            || lower.ends_with(":2375"))
-        .then_some("it hands out credentials"),
-        _ if has(&SECRET_WORDS) => Some("its name suggests a credential"),
-        Access::ConnectSocket => {
-            has(&POWERFUL_SOCKETS).then_some("its server would act outside the sandbox")
-        }
-        Access::Write if runs_later => {
-            Some("what is written there runs later, outside the sandbox")
-        }
-        Access::Write if SYSTEM.iter().any(|it| path.starts_with(it)) && own.is_none() => {
-            Some("it is part of the system")
-        }
-        Access::Read | Access::Write | Access::Execute => {
-            is_broad(path, home).then_some("it holds too much else")
-        }
-        _ => Some("no grant covers it"),
-    }
 }
 
 impl<'a> Learner<'a> {
@@ -215,7 +112,10 @@ impl<'a> Learner<'a> {
         };
         let ids = Vec::from_iter(standing.rules.iter().map(|it| &*it.id)).join(", ");
         let why = match (is_want(standing), standing.effect) {
-            (true, _) => danger(access, target, &self.today.1.home).map(String::from),
+            (true, _) => self
+                .today
+                .0
+                .with_gate(self.today.1, |gate| danger(access, target, gate.home, gate.files)),
             (_, Effect::Ask) => Some(format!("{ids} asks first, as it is meant to")),
             _ => Some(format!("{ids} forbids it")),
         };
@@ -234,17 +134,13 @@ impl<'a> Learner<'a> {
 
     /// Whether a permit for all of `folder` would take in nothing that is withheld or forbidden.
     fn may_cover(&mut self, access: Access, folder: &Path) -> bool {
-        let holds_a_forbid = |gate: &palisade_policy::Gate<'_>| {
+        let is_safe = |gate: &Gate<'_>| {
             let mut named = gate.profile.table(access).places_below(folder).iter();
-            named.any(|it| {
-                gate.profile
-                    .path(access, it.0.as_ref(), palisade_profile::Kind::File)
-                    .is_forbidden()
-            })
+            !named.any(|it| gate.profile.path(access, it.0.as_ref(), Kind::File).is_forbidden())
+                && danger(access, &folder.to_string_lossy(), gate.home, gate.files).is_none()
         };
-        danger(access, &folder.to_string_lossy(), &self.today.1.home).is_none()
-            && !self.withheld.keys().any(|(_, it)| Path::new(it).starts_with(folder))
-            && !self.today.0.with_gate(self.today.1, holds_a_forbid)
+        !self.withheld.keys().any(|(_, it)| Path::new(it).starts_with(folder))
+            && self.today.0.with_gate(self.today.1, is_safe)
     }
 
     /// The deepest folder around what was used in one program's part of the file system.
@@ -261,13 +157,17 @@ impl<'a> Learner<'a> {
             .ancestors()
             .find(|folder| fellows.iter().all(|it| it.starts_with(folder)))
             .unwrap_or(path);
-        // A name with a time or a process id in it will be another one next time.
-        let is_passing = common.file_name().is_some_and(|it| {
-            it.as_encoded_bytes().iter().filter(|it| it.is_ascii_digit()).count() >= 4
-                || it.to_string_lossy().contains("tmp")
-        });
+        // A program's cache is its own to arrange.
+        let is_cache = [".cache", ".local/state"].iter().any(|it| area.starts_with(home.join(it)));
+        let lasting = common
+            .ancestors()
+            .take_while(|it| it.starts_with(area))
+            .filter(|it| is_passing(it))
+            .last()
+            .and_then(Path::parent);
         let choices = [
-            common.parent().filter(|_| is_passing && fellows.len() == 1),
+            is_cache.then_some(area),
+            lasting,
             Some(common),
             path.parent().filter(|_| common != path),
         ];
@@ -285,6 +185,21 @@ impl<'a> Learner<'a> {
                 }
                 _ => target.clone(),
             };
+            let is_fleeting =
+                |it: &Path| is_passing(it) && it.parent().is_some_and(|it| is_broad(it, &home));
+            if *access == Access::Write
+                && is_fleeting(target.as_ref())
+                && self
+                    .today
+                    .0
+                    .with_gate(self.today.1, |gate| gate.files.node(target.as_ref()).is_none())
+            {
+                self.withheld.insert(
+                    (*access, target),
+                    "its name changes from run to run, and its folder holds too much else".into(),
+                );
+                continue;
+            }
             let Some(Need { times, by, is_fetch }) = self.needs.get(key) else { continue };
             merged
                 .entry((*access, target))

@@ -4,6 +4,7 @@
 
 mod cases;
 mod controls;
+mod danger;
 mod incident;
 mod learn;
 mod simulate;

@@ -102,6 +102,18 @@ impl Layers {
         Ok(Self { user, ..alone })
     }
 
+    /// For a folder that may have been named by mistake.
+    pub(crate) fn emptiness(&self) -> Option<String> {
+        let is_empty = self.fleet.is_none()
+            && [&self.user, &self.project].iter().all(|it| **it == LayerFiles::default());
+        self.folder.as_ref().filter(|_| is_empty).map(|it| {
+            format!(
+                "{} holds no .cedar file, and so stands for the built-in rules alone",
+                it.display()
+            )
+        })
+    }
+
     /// With the files of `other` in the place of those that have their names.
     pub(crate) fn with(mut self, other: &Self) -> Self {
         let is_new =

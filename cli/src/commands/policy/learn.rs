@@ -4,6 +4,7 @@ use std::path::Path;
 
 use palisade_evidence::Selection;
 use palisade_model::{Folders, Printable};
+use palisade_policy::Source;
 use palisade_workbench::Learner;
 use serde_json::json;
 
@@ -41,11 +42,14 @@ pub(super) fn learn(
     if calls == 0 {
         return Err(Failure::invalid("no call in this project has been recorded in full").hint("run it in the project, after some work in monitor mode and without privacy = \"hash_only\""));
     }
-    let mut value = json!(lesson);
-    (value["calls"], value["cedar"]) = (calls.into(), lesson.cedar().into());
+    let (mut value, cedar) = (
+        json!(lesson),
+        palisade_policy::format(&Source::new("the learned rules", &lesson.cedar()))?,
+    );
+    (value["calls"], value["cedar"]) = (calls.into(), cedar.clone().into());
     match file {
         Some(file) => {
-            write_file(file, &lesson.cedar())?;
+            write_file(file, &cedar)?;
             output.lines(
                 &value,
                 [format!(
@@ -55,7 +59,7 @@ pub(super) fn learn(
                 )],
             )?;
         }
-        None => output.lines(&value, lesson.cedar().lines())?,
+        None => output.lines(&value, cedar.lines())?,
     }
     if !lesson.withheld.is_empty() {
         output.message("No rule is proposed for these. If the work needs one, `palisade why` says how to grant it:");

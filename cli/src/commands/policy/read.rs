@@ -151,7 +151,12 @@ pub(super) fn validate(folders: &Folders, path: Option<&Path>, output: Output) -
             (&known.file, known.line) == (&it.file, it.line) && known.message.contains("never")
         })
     })));
-    let warnings = Vec::from_iter(warnings.iter().map(Problem::to_string));
+    let warnings = Vec::from_iter(
+        warnings
+            .iter()
+            .map(Problem::to_string)
+            .chain(layers.emptiness().filter(|_| path.is_some())),
+    );
     output.warnings(&warnings);
     output.result(&json!({ "ok": true, "warnings": warnings }), "The policy is valid.")?;
     SUCCESS
@@ -182,8 +187,9 @@ fn example_lines(it: &Example) -> [String; 3] {
 }
 
 pub(super) fn diff(folders: &Folders, old: &Path, new: &Path, output: Output) -> Done {
-    let (old, new, scene) =
-        (Layers::at(old)?.compose()?, Layers::at(new)?.compose()?, with_project(here(folders)?));
+    let (old, new) = (Layers::at(old)?, Layers::at(new)?);
+    output.warnings(&Vec::from_iter([&old, &new].into_iter().filter_map(Layers::emptiness)));
+    let (old, new, scene) = (old.compose()?, new.compose()?, with_project(here(folders)?));
     let mut found = palisade_policy::compare(&old, &new, &scene).map_err(|why| match why {
         CompareError::NoSolver => Failure::new(Exit::Missing, why)
             .hint("install the package cvc5, or name the program in CVC5"),

@@ -40,6 +40,15 @@ fn is_transcript(path: &Path) -> bool {
     !files.is_empty() && !files.iter().any(is_segment)
 }
 
+fn has_calls(ledger: &Path) -> bool {
+    let mut found = false;
+    let _ = palisade_ledger::newest_first(ledger, |line| {
+        found = palisade_ledger::Head::of(line).is_some_and(|it| it.kind == b"decision");
+        if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    found
+}
+
 fn open(folders: &Folders, arguments: &Simulate, output: Output) -> Result<Past, Failure> {
     let each_host = |files: &dyn Fn(&dyn Host) -> Vec<PathBuf>| {
         Past::Transcripts(
@@ -50,7 +59,7 @@ fn open(folders: &Folders, arguments: &Simulate, output: Output) -> Result<Past,
         )
     };
     Ok(match &arguments.source {
-        None if arguments.transcripts || !folders.ledger().exists() => {
+        None if arguments.transcripts || !has_calls(&folders.ledger()) => {
             each_host(&|host| transcripts::own_files(host, folders))
         }
         // Each host's reader finds nothing in another's.

@@ -81,6 +81,9 @@ pub(crate) fn report(
     Trial { junit }: &Trial,
     output: Output,
 ) -> Done {
+    if junit.as_ref().is_some_and(|it| it == "-") {
+        return Err(Failure::invalid("--junit takes the name of a file"));
+    }
     junit.iter().try_for_each(|it| write_file(it, &palisade_workbench::junit(command, tried)?))?;
     let failed = tried.iter().filter(|it| !it.ok).count();
     let lines = failures(tried)
@@ -101,7 +104,12 @@ pub(super) fn test(folders: &Folders, path: Option<&Path>, trial: &Trial, output
         NAMED_PACKS.iter().find(|it| path == Path::new(it.name) && !path.exists())
     {
         (Layers::at(&path)?, vec![Source::new(pack.name, pack.tests)])
-    } else if path.is_file() && path.extension().is_some_and(|it| it == "toml") {
+    } else if path.is_file() && path.extension().is_some_and(|it| it == "toml")
+        || path.is_dir()
+            && Layers::at(&path)?.emptiness().is_some()
+            && !path.join(PROJECT_FOLDER).is_dir()
+            && !path.ends_with(PROJECT_FOLDER)
+    {
         // The policy is the nearest one: beside the file, above it, or the project's.
         let whole = std::path::absolute(&path)?;
         let has_rules = |it: &&Path| {
@@ -117,7 +125,7 @@ pub(super) fn test(folders: &Folders, path: Option<&Path>, trial: &Trial, output
             .or(own().ok().filter(|it| it.is_dir()));
         (
             folder.map(|it| Layers::at(&it)).transpose()?.unwrap_or_default(),
-            read_all(std::slice::from_ref(&path))?,
+            read_all(&if path.is_dir() { test_files(&path) } else { vec![path.clone()] })?,
         )
     } else {
         let layers = Layers::at(&path).map_err(|it| {

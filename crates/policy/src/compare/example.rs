@@ -37,48 +37,57 @@ fn id(uid: Option<&cedar_policy::EntityUid>) -> String {
     uid.map(|it| it.id().unescaped().into()).unwrap_or_default()
 }
 
-/// `usual` is the asker that needs no mention. Then comes the model's own.
-fn askers(model: &Model, usual: &Principal) -> Vec<(Principal, Vec<String>)> {
+/// The model's asker, whose host is its id or its attribute.
+fn askers(model: &Model, usual: &Principal) -> [Principal; 2] {
     let agent = model.0.request.principal();
     let text = |name| model.attribute(agent, name).as_str().unwrap_or_default().to_string();
-    let situation = Situation {
-        marks: model.get("marks"),
-        vouched: Vouched { evidence: model.get("evidence"), scopes: model.get("scopes") },
-        ..usual.situation.clone()
-    };
-    let list = |what: &str, names: &std::collections::BTreeSet<String>| {
-        (!names.is_empty()).then(|| {
-            format!("with the {what} {}", Vec::from_iter(names.iter().cloned()).join(", "))
-        })
-    };
-    let own = [id(agent), text("host")].map(|host| {
-        let who = Principal {
-            host,
-            user: text("user"),
-            project: model.get("project"),
-            program: model.get("program"),
-            situation: situation.clone(),
-            vouched: None,
-        };
-        let named = [
-            ("from the host", &who.host),
-            ("by the user", &who.user),
-            ("in the project", &who.project),
-            ("by the program", &who.program),
-        ];
-        let words = named
-            .into_iter()
-            .filter(|(_, it)| !it.is_empty())
-            .map(|(what, it)| format!("{what} {it}"));
-        let sets = [
-            list("marks", &situation.marks),
-            list("evidence", &situation.vouched.evidence),
-            list("scopes", &situation.vouched.scopes),
-        ];
-        let words = words.chain(sets.into_iter().flatten()).collect();
-        (who, words)
-    });
-    [(usual.clone(), Vec::new())].into_iter().chain(own).collect()
+    let vouched = Vouched { evidence: model.get("evidence"), scopes: model.get("scopes") };
+    let situation = Situation { marks: model.get("marks"), vouched, ..usual.situation.clone() };
+    [id(agent), text("host")].map(|host| Principal {
+        host,
+        user: text("user"),
+        project: model.get("project"),
+        program: model.get("program"),
+        situation: situation.clone(),
+        vouched: None,
+    })
+}
+
+/// Each makes one thing about an asker as it usually is.
+const PLAINER: [fn(&mut Principal, &Principal); 7] = [
+    |it, usual| it.host.clone_from(&usual.host),
+    |it, usual| it.user.clone_from(&usual.user),
+    |it, usual| it.project.clone_from(&usual.project),
+    |it, _| it.program.clear(),
+    |it, _| it.situation.marks.clear(),
+    |it, _| it.situation.vouched.evidence.clear(),
+    |it, _| it.situation.vouched.scopes.clear(),
+];
+
+/// What sets `who` apart, in words.
+fn peculiarities(who: &Principal, usual: &Principal) -> Vec<String> {
+    let Situation { marks, vouched: Vouched { evidence, scopes }, .. } = &who.situation;
+    let named = [
+        ("from the host", &who.host, &usual.host),
+        ("by the user", &who.user, &usual.user),
+        ("in the project", &who.project, &usual.project),
+        ("by the program", &who.program, &usual.program),
+    ];
+    let named = named
+        .into_iter()
+        .filter(|(_, it, usual)| it != usual)
+        .map(|(what, it, _)| format!("{what} {}", shell_word(it)));
+    let sets = [("marks", marks), ("evidence", evidence), ("scopes", scopes)]
+        .into_iter()
+        .filter(|(_, it)| !it.is_empty());
+    named
+        .chain(sets.map(|(what, it)| {
+            format!(
+                "with the {what} {}",
+                Vec::from_iter(it.iter().map(|it| shell_word(it))).join(" ")
+            )
+        }))
+        .collect()
 }
 
 impl Sides<'_> {
@@ -101,18 +110,29 @@ impl Sides<'_> {
     }
 
     pub(super) fn confirm(&self, model: &Model, usual: &Principal) -> Option<Example> {
-        askers(model, usual).into_iter().find_map(|(who, mut words)| {
-            let own = model.get("own");
+        let confirm = |who: &Principal| {
+            let (own, mut words) = (model.get("own"), peculiarities(who, usual));
             words.extend(
                 (own && self.access != Access::Listen)
                     .then(|| "where a command of the project listens".into()),
             );
             match self.access {
                 Access::Connect | Access::Listen | Access::Run | Access::Call => {
-                    self.confirm_asked(model, &who, words, own)
+                    self.confirm_asked(model, who, words, own)
                 }
-                _ => self.confirm_tabulated(model, &who, &words, own),
+                _ => self.confirm_tabulated(model, who, &words, own),
             }
+        };
+        confirm(usual).or_else(|| {
+            let (mut who, mut example) = askers(model, usual)
+                .into_iter()
+                .find_map(|who| confirm(&who).map(|it| (who, it)))?;
+            for make_plainer in PLAINER {
+                let mut plainer = who.clone();
+                make_plainer(&mut plainer, usual);
+                (who, example) = confirm(&plainer).map_or((who, example), |it| (plainer, it));
+            }
+            Some(example)
         })
     }
 
@@ -126,7 +146,7 @@ impl Sides<'_> {
         let (parts, is_exact) = self.terrain.place(model.get("at"))?;
         let mut parts = parts.clone();
         parts.extend((!is_exact || parts.is_empty()).then(|| "unnamed".into()));
-        let (name, command);
+        let (name, mut command);
         let (target, resource) = match self.access {
             Access::Run => {
                 let program = Some(id(model.0.request.resource()))
@@ -142,6 +162,27 @@ impl Sides<'_> {
                     dynamic,
                     ..Default::default()
                 };
+                // The solver fills sets with more than it needs.
+                let is_widened = |command: &palisade_shell::Command| {
+                    let resource = Resource::Program { command, removes_project };
+                    self.widened(
+                        "",
+                        &[],
+                        self.policies
+                            .map(|it| it.rule_on(who, self.access, &resource, own))
+                            .each_ref(),
+                    )
+                    .is_some()
+                };
+                for word in Vec::from_iter(
+                    command.words.union(&command.flags).chain([&command.subcommand]).cloned(),
+                ) {
+                    let mut fewer = command.clone();
+                    fewer.words.remove(&word);
+                    fewer.flags.remove(&word);
+                    fewer.subcommand.retain(|_| command.subcommand != word);
+                    command = if is_widened(&fewer) { fewer } else { command };
+                }
                 let rest = command
                     .words
                     .iter()
@@ -174,7 +215,8 @@ impl Sides<'_> {
             _ => {
                 parts.reverse();
                 name = if parts == ["unnamed"] { "example.com".into() } else { parts.join(".") };
-                let (port, fetch) = (model.get("port"), model.get("fetch"));
+                let (port, fetch) =
+                    (model.get("port"), self.access == Access::Connect && model.get("fetch"));
                 words.extend(bool::then(fetch, || "from a fetch tool".into()));
                 (endpoint(&name, port), Resource::Domain { name: &name, port, fetch })
             }
@@ -203,7 +245,24 @@ impl Sides<'_> {
             .take(8)
             .collect();
         let profiles = self.policies.map(|it| it.profile(who, self.locations));
-        let paths = if is_exact { vec![place] } else { samples(&place, &matching) };
+        let found =
+            if is_exact { vec![place] } else { [samples(&place, &matching), vec![place]].concat() };
+        // The same name further up is easier to read, where it shows the same.
+        let higher = |path: &PathBuf| {
+            Vec::from_iter(
+                path.ancestors().skip(1).filter_map(|it| Some(it.join(path.file_name()?))),
+            )
+            .into_iter()
+            .rev()
+        };
+        let paths = Vec::from_iter(
+            found
+                .last()
+                .cloned()
+                .into_iter()
+                .chain(found.iter().flat_map(higher))
+                .chain(found.clone()),
+        );
         let confirm = |path: &Path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             match self.access {

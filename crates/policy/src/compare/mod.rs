@@ -73,7 +73,7 @@ fn realities(access: Access, terrain: &Terrain) -> Vec<Value> {
 fn preferences(access: Access) -> Vec<Vec<Value>> {
     let plain = match access {
         Access::Connect => {
-            vec![not(context("own")), not(context("fetch")), between("port", (443, 443))]
+            vec![not(context("own")), between("port", (443, 443)), not(context("fetch"))]
         }
         Access::ConnectSocket => vec![not(context("own"))],
         Access::Listen => vec![between("port", (8080, 8080))],
@@ -210,8 +210,20 @@ fn compare_access(
             break;
         }
     }
+    let changed = |(one, other): (&Policy, &Policy)| {
+        Vec::from_iter(
+            one.rules(access)
+                .iter()
+                .filter(|it| it.is_conditional() && !has(other, it))
+                .map(|it| it.about.id.clone()),
+        )
+    };
+    let changed =
+        Vec::from_iter(BTreeSet::from_iter([(old, new), (new, old)].into_iter().flat_map(changed)))
+            .join(", ");
     found.unproved.extend(doubts.first().map(|patterns| match patterns.is_empty() {
-        true => format!("`{}` may be wider: at another time, in another session, or for a call that could not be spelled out", access.name()),
+        _ if !changed.is_empty() => format!("`{}` may be wider at some time or in some session, since {changed} changed in its expiry, budget or keys", access.name()),
+        true => format!("`{}` may be wider, for a call that could not be spelled out", access.name()),
         false => format!("`{}` may be wider for a name that matches {patterns}", access.name()),
     }));
     Ok(())
@@ -268,6 +280,17 @@ pub fn compare(old: &Policy, new: &Policy, scene: &Scene) -> Result<Comparison, 
             it.about.id
         )
     }));
+    // No call of today's has such a rule's action, so the solver has not been asked about it.
+    let unasked = old
+        .all
+        .iter()
+        .filter(|it| it.forbids && !has(new, it))
+        .chain(new.all.iter().filter(|it| !it.forbids && !has(old, it)));
+    found.unproved.extend(
+        unasked
+            .filter(|it| it.accesses.is_empty())
+            .map(|it| format!("the rule `{}` on speaking has changed", it.about.id)),
+    );
     let added = new.all.iter().filter(|it| it.adds.is_some() && !has(old, it));
     found
         .unproved

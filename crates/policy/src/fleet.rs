@@ -8,7 +8,7 @@ use palisade_model::{Access, Layer, Mode, Privacy, Protection};
 use serde::{Deserialize, Serialize};
 
 use crate::entities::{Holds, Principal, Question, Resource};
-use crate::policy::{Rules, builtin, summaries};
+use crate::layers::{Rules, builtin, summaries};
 use crate::problem::suggestion;
 use crate::rules::{self, CedarRule};
 use crate::{Problem, RuleSummary, Source};

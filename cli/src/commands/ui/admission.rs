@@ -78,12 +78,17 @@ impl Door {
                     .take(4096)
                     .any(|it| supervisors.contains(&it))
         };
-        process::all().filter(is_agents).any(|pid| match fs::read_dir(format!("/proc/{pid}/fd")) {
-            Ok(descriptors) => descriptors.flatten().any(|it| {
-                fs::read_link(it.path()).is_ok_and(|it| it.as_os_str() == socket.as_str())
-            }),
-            Err(_) => false,
-        })
+        let holds_socket = |pid: &i32| {
+            fs::read_dir(format!("/proc/{pid}/fd")).is_ok_and(|descriptors| {
+                descriptors.flatten().any(|it| {
+                    fs::read_link(it.path()).is_ok_and(|it| it.as_os_str() == socket.as_str())
+                })
+            })
+        };
+        let holders = Vec::from_iter(process::all().filter(holds_socket));
+        // A command can hide its socket, for example in a message that it has yet to read.
+        let may_be_hidden = holders.is_empty() && !supervisors.is_empty();
+        may_be_hidden || holders.iter().any(is_agents)
     }
 
     fn refusal(&self, request: &Request, caller: SocketAddr) -> Option<&'static str> {
@@ -99,7 +104,10 @@ impl Door {
         if !header("host").is_some_and(is_own_name) || is_foreign {
             Some("Another site cannot use this page.")
         } else if self.is_confined(caller) {
-            Some("A confined command cannot use this page.")
+            Some(
+                "A confined command cannot use this page. While one runs, neither can a caller \
+                 whose process cannot be seen, such as an SSH tunnel.",
+            )
         } else {
             None
         }

@@ -25,11 +25,10 @@ fn badge(said: Said) -> Cell {
 /// In full, since the user must see all that they approve.
 fn waiting(call: &Waiting) -> Vec<Block> {
     let Waiting { id, subject, rules, .. } = call;
-    let reasons = rules.iter().map(|it| format!(" {}: {}", it.id, it.reason).into());
-    let about = [Inline::Number(*id), format!(" {} in {}.", subject.host, subject.cwd).into()]
-        .into_iter()
-        .chain(reasons)
-        .collect();
+    let about = vec![Inline::Number(*id), format!(" {} in {}", subject.host, subject.cwd).into()];
+    let reasons = rules.iter().map(|it| {
+        Block::Paragraph(vec![Inline::Code(it.id.clone()), format!(" {}", it.reason).into()])
+    });
     let form = Form {
         action: "approve".into(),
         posts: true,
@@ -43,7 +42,11 @@ fn waiting(call: &Waiting) -> Vec<Block> {
         ]),
         false => Block::Form(form),
     };
-    vec![Block::Paragraph(about), Block::Listing(subject.call.summary()), answer]
+    [Block::Paragraph(about), Block::Listing(subject.call.summary())]
+        .into_iter()
+        .chain(reasons)
+        .chain([answer])
+        .collect()
 }
 
 pub(super) fn timeline(folders: &Folders) -> Result<Page, Failure> {
@@ -52,10 +55,13 @@ pub(super) fn timeline(folders: &Folders) -> Result<Page, Failure> {
         if let Some(Record { seq, time, entry }) =
             read_record(line).filter(|it| !matches!(it.entry, Entry::Segment(_)))
         {
-            let verdict = if matches!(entry, Entry::Decision(_) | Entry::Refusal(_)) {
-                badge(Said::of(entry.findings()))
-            } else {
-                Vec::new()
+            let said = || badge(Said::of(entry.findings()));
+            let verdict = match &entry {
+                Entry::Decision(it) => {
+                    said().into_iter().chain([format!(" {}", it.applied).into()]).collect()
+                }
+                Entry::Refusal(_) => said(),
+                _ => Vec::new(),
             };
             let what = if matches!(entry, Entry::Decision(_)) {
                 Inline::Code(describe(&entry))

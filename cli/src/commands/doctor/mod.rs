@@ -1,9 +1,10 @@
+mod hosts;
+mod production;
+
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 use std::process::Command;
 
-use palisade_adapters::{HOSTS, Host, Settings, Wiring};
+use palisade_adapters::HOSTS;
 use palisade_agentd::store::{self, Installations};
 use palisade_ledger::Pins;
 use palisade_model::wire::Status;
@@ -15,8 +16,10 @@ use palisade_shim::client;
 use serde::Serialize;
 use serde_json::json;
 
-use super::install::{Found, SANDBOX_COST, is_present};
-use crate::failure::{Done, Exit, Failure};
+pub(super) use self::hosts::host_checks;
+use self::production::production_checks;
+use super::install::is_present;
+use crate::failure::{Done, Exit};
 use crate::output::Output;
 
 #[derive(Serialize)]
@@ -40,54 +43,6 @@ fn fail(name: &'static str, exit: Exit, detail: impl ToString) -> Check {
     Check { status: CheckStatus::Fail, exit, ..ok(name, detail) }
 }
 
-/// What passes with a warning on a developer's machine, and must not in production.
-fn production_checks(
-    folders: &Folders,
-    status: Option<&Status>,
-    found: &Examination,
-) -> Vec<Check> {
-    let installed: Installations =
-        store::load(&folders.installations()).ok().flatten().unwrap_or_default();
-    let ungated = Vec::from_iter(
-        found.hooks.iter().filter(|(_, it)| **it != Hooks::On).map(|(host, _)| &**host),
-    )
-    .join(", ");
-    let is_defeated = |host: &&'static dyn Host| {
-        installed.hosts.contains_key(host.name())
-            && host_checks(*host, folders, &installed).len() > 1
-    };
-    let defeated = Vec::from_iter(HOSTS.into_iter().filter(is_defeated).map(Host::name)).join(", ");
-    let missing = Vec::from_iter(found.missing.iter().map(|it| it.describe().0)).join(", ");
-    let faults = [
-        (
-            status.is_none_or(|it| it.mode != Mode::Enforce),
-            Exit::Unsafe,
-            "enforcement is off".into(),
-        ),
-        (
-            found.hooks.is_empty(),
-            Exit::Unsafe,
-            "no host has Palisade's hooks; run `palisade install HOST`".into(),
-        ),
-        (
-            !ungated.is_empty(),
-            Exit::Unsafe,
-            format!("hooks that fail closed are not in place for {ungated}"),
-        ),
-        (
-            !defeated.is_empty(),
-            Exit::Unsafe,
-            format!("network rules do not work inside the sandbox of {defeated}"),
-        ),
-        (!missing.is_empty(), Exit::Missing, format!("the kernel does not give {missing}")),
-    ];
-    faults
-        .into_iter()
-        .filter(|(holds, ..)| *holds)
-        .map(|(_, exit, why): (_, _, String)| fail("production", exit, why))
-        .collect()
-}
-
 pub(super) fn doctor(folders: &Folders, production: bool, output: Output) -> Done {
     let status = super::status::of_daemon(folders);
     let (kernel, found, mut checks) = examine(folders, status.as_deref());
@@ -101,9 +56,10 @@ pub(super) fn doctor(folders: &Folders, production: bool, output: Output) -> Don
     }
     let exit =
         checks.iter().map(|it| it.exit).find(|it| *it != Exit::Success).unwrap_or(Exit::Success);
+    let width = checks.iter().map(|it| it.name.len()).fold(7, usize::max);
     let lines: Vec<String> = checks
         .iter()
-        .map(|it| format!("{:<4}  {:<7} {}", it.status.name(), it.name, Printable(&it.detail)))
+        .map(|it| format!("{:<4}  {:<width$} {}", it.status.name(), it.name, Printable(&it.detail)))
         .collect();
     let value = json!({
         "ok": exit == Exit::Success,
@@ -312,58 +268,4 @@ fn daemon_checks(folders: &Folders, status: &Status) -> Vec<Check> {
         ));
     }
     checks
-}
-
-pub(super) fn host_checks(
-    host: &'static dyn Host,
-    folders: &Folders,
-    installed: &Installations,
-) -> Vec<Check> {
-    let name = host.name();
-    let hooks =
-        host_check(host, folders, installed).unwrap_or_else(|it| fail(name, it.exit, it.message));
-    let mut settings =
-        Found::read(host, folders, installed).map(|it| it.settings).unwrap_or_default();
-    let mut conflict = host.sandbox_conflict(&settings);
-    // A project can switch Claude's sandbox on.
-    if let Some(root) =
-        super::project(folders).ok().and_then(|it| it.root).filter(|_| name == "claude")
-    {
-        let files = ["settings.json", "settings.local.json"]
-            .map(|it| Path::new(&root).join(".claude").join(it));
-        settings = files
-            .map(|file| Settings { text: fs::read_to_string(&file).unwrap_or_default(), file })
-            .into();
-        conflict = conflict.or(host.sandbox_conflict(&settings));
-    }
-    let conflict = conflict.filter(|_| installed.hosts.contains_key(name)).map(|why| {
-        warn(
-            name,
-            format_args!("{why}. {SANDBOX_COST} See `palisade install {name} --replace-sandbox`"),
-        )
-    });
-    [hooks].into_iter().chain(conflict).collect()
-}
-
-fn host_check(
-    host: &'static dyn Host,
-    folders: &Folders,
-    installed: &Installations,
-) -> Result<Check, Failure> {
-    let (name, found) = (host.name(), Found::read(host, folders, installed)?);
-    let Some(installation) = installed.hosts.get(name) else {
-        return Ok(warn(name, format_args!("not gated; run `palisade install {name}`")));
-    };
-    let folders = Folders { runtime: installation.runtime.clone(), ..folders.clone() };
-    let intact = found.rewired(Some(&Wiring { shim: &installation.shim, folders: &folders }))?
-        == found.settings;
-    Ok(match host.switched_off(&found.settings) {
-        Some(why) => fail(name, Exit::Internal, why),
-        None if intact && installation.shim.is_file() => ok(name, "hooks installed"),
-        None => fail(
-            name,
-            Exit::Internal,
-            format_args!("its hooks were changed or removed; run `palisade install {name}`"),
-        ),
-    })
 }

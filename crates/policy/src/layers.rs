@@ -1,0 +1,142 @@
+//! The built-in, user and project layers, each loaded from its files.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use palisade_model::{Layer, Rule, excerpt};
+use palisade_seal::digest;
+use serde::{Deserialize, Serialize};
+
+use crate::problem::suggestion;
+use crate::rules::{self, CedarRule};
+use crate::{Config, Problem, Source};
+
+pub(crate) const GUARDS: &str = include_str!("../../../policies/guards.cedar");
+pub(crate) const DEFAULT_PACK: &str = include_str!("../../../policies/default.cedar");
+
+pub(crate) type Rules = Vec<Arc<CedarRule>>;
+
+static BUILTIN: LazyLock<Result<Rules, Problem>> = LazyLock::new(|| {
+    let mut rules = rules::load(&[Source::new("built-in guards.cedar", GUARDS)], Layer::Guard)?;
+    rules.extend(rules::load(
+        &[Source::new("built-in default.cedar", DEFAULT_PACK)],
+        Layer::Builtin,
+    )?);
+    Ok(rules.into_iter().map(Arc::new).collect())
+});
+
+pub(crate) fn builtin() -> Result<&'static Rules, Problem> {
+    BUILTIN.as_ref().map_err(Problem::clone)
+}
+
+/// The files of one layer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerFiles {
+    pub config: Option<Source>,
+    pub policies: Vec<Source>,
+}
+
+impl LayerFiles {
+    /// Covers what the files say, not where they lie.
+    pub fn digest(&self) -> String {
+        let config = self.config.as_ref().map_or("", |it| &it.text);
+        let texts = [config].into_iter().chain(self.policies.iter().map(|it| it.text.as_str()));
+        digest(texts.map(digest).collect::<String>())
+    }
+
+    fn rules(&self, layer: Layer) -> Result<Rules, Problem> {
+        Ok(rules::load(&self.policies, layer)?.into_iter().map(Arc::new).collect())
+    }
+}
+
+/// A rule's `ID: REASON`, and a digest of its text.
+pub type RuleSummary = (String, String);
+
+pub(crate) fn summaries(rules: &Rules) -> BTreeSet<RuleSummary> {
+    let summary = |it: &Arc<CedarRule>| {
+        let until = it.notes.expires.map(|it| format!(", until {it:.0}")).unwrap_or_default();
+        (format!("{}: {}{until}", it.about.id, excerpt(&it.about.reason, 300)), it.digest.clone())
+    };
+    rules.iter().filter(|it| !it.only_marks).map(summary).collect()
+}
+
+pub struct UserLayer {
+    pub config: Config,
+    pub(crate) files: LayerFiles,
+    /// Settings that load and do nothing.
+    pub warnings: Vec<Problem>,
+    pub(crate) rules: Rules,
+}
+
+impl UserLayer {
+    pub fn summaries(&self) -> BTreeSet<RuleSummary> {
+        summaries(&self.rules)
+    }
+
+    pub fn load(files: &LayerFiles) -> Result<Self, Problem> {
+        let config = files.config.as_ref().map(Config::parse).transpose()?.unwrap_or_default();
+        let builtin = builtin()?;
+        let ids = |layer| {
+            builtin.iter().filter(move |it| it.about.layer == layer).map(|it| it.about.id.as_str())
+        };
+        let file = files.config.as_ref().map_or("", |it| &it.name);
+        let useless = config.disable.iter().filter(|id| !ids(Layer::Builtin).any(|it| it == *id));
+        let warnings = useless.map(|id| match ids(Layer::Guard).any(|it| it == id) {
+            true => Problem::new(file, format!("`{id}` cannot be disabled")),
+            false => {
+                let hint = suggestion(id, ids(Layer::Builtin));
+                Problem::new(
+                    file,
+                    format!("`disable` names `{id}`, which is no built-in rule{hint}"),
+                )
+            }
+        });
+        let warnings = warnings.collect();
+        Ok(Self { config, files: files.clone(), warnings, rules: files.rules(Layer::User)? })
+    }
+}
+
+pub struct ProjectLayer {
+    pub digest: String,
+    pub(crate) files: LayerFiles,
+    pub(crate) rules: Rules,
+}
+
+impl ProjectLayer {
+    pub fn summaries(&self) -> BTreeSet<RuleSummary> {
+        summaries(&self.rules)
+    }
+
+    pub fn load(files: &LayerFiles) -> Result<Self, Problem> {
+        Ok(Self {
+            digest: files.digest(),
+            files: files.clone(),
+            rules: files.rules(Layer::Project)?,
+        })
+    }
+
+    /// Each permit, with its text.
+    pub fn permits(&self) -> impl Iterator<Item = (&Rule, String)> {
+        let text = |rule: &CedarRule| rule.cedar.policies().map(ToString::to_string).collect();
+        self.rules.iter().filter(|it| !it.forbids).map(move |it| (&it.about, text(it)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_built_in_rules_validate_and_give_their_reasons() {
+        for text in [GUARDS, DEFAULT_PACK] {
+            rules::validate(&Source::new("built-in", text), &text.parse().unwrap()).unwrap();
+        }
+        for rule in BUILTIN.as_ref().unwrap() {
+            assert!(
+                !rule.about.id.contains(':') && !rule.about.reason.is_empty(),
+                "{:?}",
+                rule.about
+            );
+        }
+    }
+}

@@ -104,7 +104,8 @@ def main() -> int:
     names = [name for name in BENCHMARKS if name in (options.only or BENCHMARKS)]
     release = Path(__file__).resolve().parent.parent / "target/release"
     built = Path(os.environ.get("PALISADE_BIN") or release)
-    needed = (*BINARIES, "examples/fill") if "ledger" in names else BINARIES
+    fills = "ledger" in names or "simulate" in names
+    needed = (*BINARIES, "examples/fill") if fills else BINARIES
     if missing := [name for name in needed if not (built / name).is_file()]:
         print(f"bench: no {missing[0]} in {built}; build it, or set PALISADE_BIN", file=sys.stderr)
         return 2
@@ -116,7 +117,7 @@ def main() -> int:
         (scratch / "bin").mkdir()
         for name in BINARIES:
             Path(shutil.copyfile(built / name, scratch / "bin" / name)).chmod(0o755)
-        if "ledger" in names:
+        if fills:
             Path(shutil.copyfile(built / "examples/fill", scratch / "bin/fill")).chmod(0o755)
         if user:
             os.chown(scratch, user.pw_uid, user.pw_gid)

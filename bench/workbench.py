@@ -85,7 +85,8 @@ def transcript(bench: Bench, calls: int) -> str:
 
 def simulate(parent: Bench) -> Iterator[Row]:
     calls = parent.size(100_000)
-    with ledgers.device(parent, 2 * calls + 10) as bench:
+    # A call is two records, and some records are the ledger's own.
+    with ledgers.device(parent, 2 * calls + 1000) as bench:
         for name, source in {"a ledger": (), "a transcript": (transcript(bench, calls),)}.items():
             argv = ("palisade", "policy", "simulate", *source, "--policy", "strict", "--json")
             decided = json.loads(bench.run(*argv))["calls"]

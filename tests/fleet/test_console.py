@@ -417,7 +417,8 @@ def hostile_pages(tab, company):
     yield "preview"
     assert tab.visit(f"{company.url}/denials?{urlencode({'rule': HOSTILE})}") == 200
     yield "a rule in the address"
-    assert tab.visit(f"{company.url}/session?{urlencode({'device': HOSTILE})}") == 404
+    nowhere = {"device": HOSTILE, "session": HOSTILE}
+    assert tab.visit(f"{company.url}/session?{urlencode(nowhere)}") == 404
     yield "an error"
 
 

@@ -13,7 +13,7 @@ use palisade_model::{Access, Situation, Vouched};
 
 use crate::literal::Literal;
 use crate::rules::CedarRule;
-use crate::slices::Key;
+use crate::slices::{Key, REMOVES_PROJECT};
 
 /// Who asks, and in which project.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -139,14 +139,15 @@ impl Resource<'_> {
             Self::Tool { server, name, .. } => {
                 vec![("Server", (*server).into()), ("Tool", format!("{server}/{name}"))]
             }
-            Self::Program { command, .. } => {
+            Self::Program { command, removes_project } => {
                 let own = [("Program", &command.program), ("subcommand", &command.subcommand)];
                 let more = command
                     .words
                     .iter()
                     .map(|it| ("word", it))
                     .chain(command.flags.iter().map(|it| ("flag", it)));
-                own.into_iter().chain(more).map(|(kind, it)| (kind, it.clone())).collect()
+                let texts = own.into_iter().chain(more).map(|(kind, it)| (kind, it.clone()));
+                texts.chain(removes_project.then_some(REMOVES_PROJECT)).collect()
             }
         }
     }

@@ -201,10 +201,15 @@ impl Policy {
         resource: &Resource<'_>,
         own: bool,
     ) -> Ruling {
-        let rules =
-            self.slices.get(&access).into_iter().flat_map(|it| it.for_keys(&resource.keys()));
+        let slice = self.slices.get(&access);
+        let rules = Vec::from_iter(slice.into_iter().flat_map(|it| it.for_keys(&resource.keys())));
+        // Most commands meet only such rules, and building a question is half of a verdict's cost.
+        if rules.iter().all(|it| it.always_holds) {
+            let held = Vec::from_iter(rules.into_iter().map(|it| (it, Holds::Yes)));
+            return self.combine(who, access, &[held.clone(), held]);
+        }
         match Question::new(who, access, resource, own) {
-            Ok(question) => self.combine(who, access, &held(&question, rules)),
+            Ok(question) => self.combine(who, access, &held(&question, rules.into_iter())),
             Err(error) => Ruling::denied_by(Rule::fail_closed("policy-error", error)),
         }
     }

@@ -1,5 +1,6 @@
 //! From the text of `.cedar` files to validated rules.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use cedar_policy::{
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::annotations::{self, Annotations};
 use crate::literal::Literal;
 use crate::slices::{self, Key};
-use crate::{Problem, nesting};
+use crate::{Problem, nesting, suggestion};
 
 pub const SCHEMA: &str = include_str!("../../../policies/palisade.cedarschema");
 
@@ -46,6 +47,8 @@ pub(crate) struct CedarRule {
     pub(crate) accesses: Vec<Access>,
     /// One of these must be true of a question for it to hold.
     pub(crate) keys: Option<Vec<Key>>,
+    /// It holds for every question about one of its accesses.
+    pub(crate) always_holds: bool,
     /// Whether an approval can make a difference to it.
     pub(crate) heeds_approval: bool,
     pub(crate) counts_calls: bool,
@@ -121,12 +124,21 @@ fn load_file(source: &Source, layer: Layer, rules: &mut Vec<CedarRule>) -> Resul
 }
 
 pub(crate) fn validate(Source { name, text }: &Source, set: &PolicySet) -> Result<(), Problem> {
-    let result = VALIDATOR.as_ref().map_err(Problem::clone)?.validate(set, ValidationMode::Strict);
+    let validator = VALIDATOR.as_ref().map_err(Problem::clone)?;
+    let result = validator.validate(set, ValidationMode::Strict);
     let problems = result.validation_errors().map(|error| {
         let mut problem = Problem::from_cedar(name, text, error);
         // Cedar's own numbering of rules means nothing to the reader.
         problem.message =
             problem.message.replace(&format!("for policy `{}`, ", error.policy_id()), "");
+        // Cedar's hint changes from run to run when two actions are as near.
+        if let Some((given, _)) =
+            problem.message.strip_prefix("unrecognized action `").and_then(|it| it.split_once('`'))
+        {
+            let known = BTreeSet::from_iter(validator.schema().actions().map(ToString::to_string));
+            let hint = suggestion(given, known.iter().map(String::as_str));
+            problem.message = format!("unrecognized action `{given}`{hint}");
+        }
         problem
     });
     let first = problems.take(64).min_by_key(|it| (it.line, !it.message.contains("unrecognized")));
@@ -175,6 +187,7 @@ fn describe(
         notes: Annotations::of(policy, &accesses, reads)?,
         only_marks: false,
         keys: slices::rule_keys(&json),
+        always_holds: slices::is_unconditional(&json),
         heeds_approval: reads("approved") || reads_all,
         counts_calls: reads("callsThisSession"),
         reads_marks: reads("marks"),

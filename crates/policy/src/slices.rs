@@ -12,6 +12,7 @@ use crate::rules::CedarRule;
 /// Something that is true of a question: the kind of fact, and its text.
 pub(crate) type Key = (&'static str, String);
 
+pub(crate) const REMOVES_PROJECT: Key = ("removesProject", String::new());
 const ENTITIES: [&str; 4] = ["Program", "Domain", "Tool", "Server"];
 
 fn is_resource(it: &Value) -> bool {
@@ -38,6 +39,9 @@ fn literals(it: &Value, key: impl Fn(&Value) -> Option<Key>) -> Option<Vec<Key>>
 
 /// Keys of which one must be true for `test` to be, if it is so plain that it cannot fail.
 fn needs(test: &Value) -> Option<Vec<Key>> {
+    if context_attribute(test) == Some("removesProject") {
+        return Some(vec![REMOVES_PROJECT]);
+    }
     let (operator, sides) = test.as_object()?.iter().next()?;
     let (left, right) = (&sides["left"], &sides["right"]);
     let texts = |kind: &'static str| literals(right, |it| Some((kind, it.as_str()?.into())));
@@ -79,6 +83,11 @@ pub(crate) fn rule_keys(rule: &Value) -> Option<Vec<Key>> {
     first.and_then(|it| keys(&it["body"]).0).or(in_scope)
 }
 
+pub(crate) fn is_unconditional(rule: &Value) -> bool {
+    ["principal", "resource"].iter().all(|it| rule[it]["op"] == "All")
+        && rule["conditions"].as_array().is_some_and(Vec::is_empty)
+}
+
 /// The rules for one access, in their order.
 #[derive(Default)]
 pub(crate) struct Slice {
@@ -112,7 +121,7 @@ mod tests {
     use crate::entities::{Holds, Question, Resource};
     use crate::{Principal, Source, rules};
 
-    const TESTS: [&str; 9] = [
+    const TESTS: [&str; 10] = [
         r#"resource == Program::"git""#,
         r#"[Program::"npm", Program::"rm"].contains(resource)"#,
         r#"resource in [Program::"git", Program::"rm"]"#,
@@ -121,6 +130,7 @@ mod tests {
         r#"context.flags.containsAny(["-f", "-r"])"#,
         r#"!context.flags.contains("-f")"#,
         "context.dynamic",
+        "context.removesProject",
         "9223372036854775807 + 1 > 0",
     ];
 
@@ -151,7 +161,7 @@ mod tests {
             .for_each(|it| slice.push(&it.into()));
         for line in ["git push -f main", "git status", "rm -r $x", "npm push", "ls main", "true"] {
             let command = &palisade_shell::facts(line, "/", "/").unwrap().commands[0];
-            let resource = Resource::Program { command, removes_project: false };
+            let resource = Resource::Program { command, removes_project: line.starts_with("rm") };
             let question = Question::new(&who, Access::Run, &resource, false).unwrap();
             let asked =
                 BTreeSet::from_iter(slice.for_keys(&resource.keys()).map(|it| &it.about.id));

@@ -72,7 +72,8 @@ impl Layers {
             return Self::in_folder(path);
         }
         let source = read_file(path).map_err(|why| Failure::invalid(why).hint("a policy is a .cedar file, a folder of them, a pack, a controls file, or strict, default or ci"))?;
-        Ok(match (path.extension().and_then(|it| it.to_str()), base_name(&source)) {
+        let extension = path.extension().map(|it| it.to_string_lossy().to_lowercase());
+        Ok(match (extension.as_deref(), base_name(&source)) {
             (_, MANIFEST_FILE) => Self::in_folder(&Path::new(".").join(path).with_file_name(""))?,
             (_, "config.toml") => {
                 Self { user: LayerFiles { config: Some(source), policies: Vec::new() }, ..alone }

@@ -17,13 +17,16 @@ use crate::output::Output;
 
 pub(crate) const REGRESS_FOLDER: &str = "regress";
 
+fn is_toml(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
+}
+
 fn toml_files(folder: &Path) -> Vec<PathBuf> {
-    let is_toml = |it: &PathBuf| {
-        it.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
-            && !it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
+    let is_wanted = |it: &PathBuf| {
+        is_toml(it) && !it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
     };
     let mut files = Vec::from_iter(
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).filter(is_toml),
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).filter(is_wanted),
     );
     files.sort();
     files
@@ -32,8 +35,7 @@ fn toml_files(folder: &Path) -> Vec<PathBuf> {
 /// By its name, or else by its look.
 pub(super) fn holds_cases(file: &Path) -> bool {
     let is_named = file.file_stem().is_some_and(|it| it.to_string_lossy().contains("test"));
-    file.extension().is_some_and(|it| it == "toml")
-        && (is_named || read_file(file).is_ok_and(|it| it.text.contains("[[")))
+    is_toml(file) && (is_named || read_file(file).is_ok_and(|it| it.text.contains("[[")))
 }
 
 pub(crate) fn test_files(folder: &Path) -> Vec<PathBuf> {
@@ -104,7 +106,7 @@ pub(super) fn test(folders: &Folders, path: Option<&Path>, trial: &Trial, output
         NAMED_PACKS.iter().find(|it| path == Path::new(it.name) && !path.exists())
     {
         (Layers::at(&path)?, vec![Source::new(pack.name, pack.tests)])
-    } else if path.is_file() && path.extension().is_some_and(|it| it == "toml")
+    } else if path.is_file() && is_toml(&path)
         || path.is_dir()
             && Layers::at(&path)?.emptiness().is_some()
             && !path.join(PROJECT_FOLDER).is_dir()

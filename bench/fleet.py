@@ -26,8 +26,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-# Records in each of a device's batches. The last is the size that a device at work sends.
-BATCHES = (100, 100, 100, 100, 90, 10)
+# Records in each of a device's batches.
+BATCHES = [100, 100, 100, 100, 90, 10]
 TABLES = ("batches", "terms", "devices")
 
 
@@ -92,7 +92,7 @@ def pages(url: str, token: str) -> Iterator[tuple[str, float]]:
         yield name, max(times)
 
 
-def measure(stack: ExitStack, devices: int) -> Iterator[bool]:
+def measure(stack: ExitStack, devices: int, batches: list[int]) -> Iterator[bool]:
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda it: int(it.parent.name))
     database = postgres(stack, programs)
     fleet = ("./palisade-fleet", "--database", database)
@@ -105,15 +105,15 @@ def measure(stack: ExitStack, devices: int) -> Iterator[bool]:
     run(*fleet, "publish", "1")
     servers = [start(stack, *fleet, "serve", "--listen", "127.0.0.1:0", "--json") for _ in "ab"]
     urls = [next(lines)["url"] for _, lines in servers]
-    invitation, sizes = run(*fleet, "invite", "--uses", str(devices)), ",".join(map(str, BATCHES))
+    invitation, sizes = run(*fleet, "invite", "--uses", str(devices)), ",".join(map(str, batches))
     _, stages = start(stack, "./simulate", ",".join(urls), invitation, str(devices), sizes)
 
     yield say("enrolments", devices / next(stages)["seconds"], "/s")
-    rounds = [next(stages) for _ in BATCHES]
+    rounds = [next(stages) for _ in batches]
     next(stages)
     records, seconds = (sum(it[name] for it in rounds) for name in ("records", "seconds"))
     yield say(f"{records:,} records verified and stored", records / seconds, "/s", least=20_000)
-    for size in (100, 10):
+    for size in sorted({max(batches), min(batches)}, reverse=True):
         rates = [it["records"] / it["seconds"] for it in rounds if it["batch"] == size]
         yield say(f"  in batches of {size}", statistics.median(rates), "/s")
     yield say("a record on the wire", sum(it["bytes"] for it in rounds) / records, "B")
@@ -136,7 +136,8 @@ def measure(stack: ExitStack, devices: int) -> Iterator[bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=10_000)
-    devices = parser.parse_args().devices
+    parser.add_argument("--batches", type=int, nargs="+", default=BATCHES, metavar="RECORDS")
+    options = parser.parse_args()
     built = Path(os.environ.get("PALISADE_BIN", Path(__file__).parents[1] / "target/release"))
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with ExitStack() as stack:
@@ -153,7 +154,7 @@ def main() -> int:
             os.setgroups([])
             os.setgid(nobody.pw_gid)
             os.setuid(nobody.pw_uid)
-        return int(any(list(measure(stack, devices))))
+        return int(any(list(measure(stack, options.devices, options.batches))))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Ledgers that a real daemon writes, and the ways to copy, repack and damage them."""
 
 import csv
+import glob
 import io
 import os
 import signal
@@ -108,6 +109,8 @@ def crash(home: Home) -> None:
     assert pid
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: not is_alive(pid))
+    # Its other threads can outlive the first, and hold its lock and socket meanwhile.
+    eventually(lambda: len(glob.glob(f"/proc/{pid}/task/*")) <= 1)
 
 
 @contextmanager
@@ -201,6 +204,7 @@ def _record_every_kind(home: Home) -> None:
     with segments(home.ledger)[-1].open("ab") as last:
         last.write(b'{"seq":')
     home.palisade("daemon", "start", check=True)
+    home.palisade("verify", check=True)
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Drives the real Claude Code and Codex, headless, against a scripted model."""
+"""Drives the real hosts, headless, against a scripted model."""

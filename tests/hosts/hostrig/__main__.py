@@ -26,6 +26,7 @@ class Account:
     def __init__(self, root: Path, runtime: Path, programs: str) -> None:
         self.switch = os.geteuid() == 0
         self.user = pwd.getpwnam("nobody") if self.switch else pwd.getpwuid(os.geteuid())
+        self.runtime = runtime
         self.home = root / "home"
         self.project = self.home / "project"
         node = Path(shutil.which("node") or "/usr/bin/node").resolve().parent
@@ -78,11 +79,34 @@ class Account:
         return str(result["stdout"])
 
 
+class Administrator(Account):
+    """Root, on a system whose password database has the scratch home as `owner`'s."""
+
+    def __init__(self, layers: Path, owner: Account) -> None:
+        isolate.own_system(layers)
+        self.switch = False
+        self.home = self.project = layers / "root"
+        self.home.mkdir()
+        self.env = {"HOME": str(self.home), "PATH": owner.env["PATH"], "LANG": "C.UTF-8"}
+
+        uid, gid = owner.user.pw_uid, owner.user.pw_gid
+        passwd = Path("/etc/passwd")
+        passwd.unlink()
+        passwd.write_text(
+            f"root:x:0:0::{self.home}:/bin/bash\n"
+            f"{owner.user.pw_name}:x:{uid}:{gid}::{owner.home}:/bin/bash\n"
+        )
+        passwd.chmod(0o644)
+        runtime = Path(f"/run/user/{uid}")
+        runtime.mkdir(parents=True)
+        isolate.bind(owner.runtime, runtime)
+        owner.env["XDG_RUNTIME_DIR"] = str(runtime)
+
+
 def drive(plan: Json) -> Json:
     root = Path(plan["root"])
     if plan["folder"] != plan["root"]:
         isolate.bind(Path(plan["folder"]), root)
-    isolate.hide_managed_settings()
 
     account = Account(root, root / "run", plan["programs"])
     host = HOSTS[plan["host"]](account.home, account.project, root, plan["bypass"], plan["sandbox"])
@@ -91,11 +115,17 @@ def drive(plan: Json) -> Json:
     account.take(root)
     mock.serve(play)
 
+    outputs = {}
+    if plan["as_root"]:
+        outputs["as_root"] = Administrator(root / "system", account).shell(plan["as_root"])
+    else:
+        isolate.hide_managed_settings()
     account.shell(plan["setup"])
-    run = account.run([plan["program"], *launch.args, *plan["args"]], launch.env)
+    run = account.run([plan["program"], *launch.args, *plan["args"]], launch.env | plan["env"])
+    outputs |= {name: account.shell(command) for name, command in plan["after"].items()}
     return {
         "run": run,
-        "after": {name: account.shell(command) for name, command in plan["after"].items()},
+        "after": outputs,
         "calls": {
             step.name: {"text": step.text, "told": step.told, "before": step.before}
             for step in play.steps()

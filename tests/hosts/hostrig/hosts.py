@@ -1,6 +1,7 @@
 """How each host is pointed at the mock, and what it calls its tools."""
 
 import json
+import os
 import shlex
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -10,6 +11,10 @@ from .mock import URL
 from .script import Json, Step, ToolUse
 
 PLACEHOLDER_KEY = "mock-key"
+# Where `scripts/setup` puts the hosts.
+INSTALLED = Path(
+    os.environ.get("PALISADE_TOOLS", f"/var/tmp/palisade-tools-{os.geteuid()}"), "hosts"
+)
 
 
 @dataclass(frozen=True)
@@ -165,4 +170,120 @@ class CodexCodeMode(Codex):
         )
 
 
-HOSTS: dict[str, type[Host]] = {"claude": Claude, "codex": Codex, "codex-code": CodexCodeMode}
+class Gemini(Host):
+    def tool_use(self, call: Json) -> ToolUse | None:
+        match call:
+            case {"shell": command}:
+                return ToolUse("run_shell_command", {"command": command, **call.get("options", {})})
+            case {"read": path}:
+                return ToolUse("read_file", {"file_path": path})
+            case {"write": path, "content": content}:
+                return ToolUse("write_file", {"file_path": path, "content": content})
+            case {"edit": path, "old": old, "new": new}:
+                change = {"instruction": "Edit the file.", "old_string": old, "new_string": new}
+                return ToolUse("replace", {"file_path": path, **change})
+            case {"fetch": url}:
+                return ToolUse("web_fetch", {"prompt": f"Summarize {url}"})
+            case {"mcp": [server, tool, args]}:
+                return ToolUse(f"mcp_{server}_{tool}", args)
+            case {"subagent": prompt}:
+                return ToolUse("invoke_agent", {"agent_name": "generalist", "prompt": prompt})
+        return None
+
+    def launch(self, prompt: str) -> Launch:
+        args = ["-p", prompt, "--model", "gemini-2.5-pro"]
+        return Launch(
+            [*args, "--approval-mode", "yolo" if self.bypass else "default"],
+            {
+                "GOOGLE_GEMINI_BASE_URL": URL,
+                "GEMINI_API_KEY": PLACEHOLDER_KEY,
+                "GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key",
+                "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            },
+        )
+
+
+class OpenCode(Host):
+    def tool_use(self, call: Json) -> ToolUse | None:
+        match call:
+            case {"shell": command}:
+                return ToolUse("bash", {"command": command, **call.get("options", {})})
+            case {"read": path}:
+                return ToolUse("read", {"filePath": path})
+            case {"write": path, "content": content}:
+                return ToolUse("write", {"filePath": path, "content": content})
+            case {"edit": path, "old": old, "new": new}:
+                return ToolUse("edit", {"filePath": path, "oldString": old, "newString": new})
+            case {"fetch": url}:
+                return ToolUse("webfetch", {"url": url, "format": "text"})
+            case {"mcp": [server, tool, args]}:
+                return ToolUse(f"{server}_{tool}", args)
+            case {"subagent": prompt}:
+                task = {"description": "Subtask", "subagent_type": "general"}
+                return ToolUse("task", {**task, "prompt": prompt})
+        return None
+
+    def launch(self, prompt: str) -> Launch:
+        provider = {
+            "npm": "@ai-sdk/anthropic",
+            "options": {"baseURL": f"{URL}/v1", "apiKey": PLACEHOLDER_KEY},
+            "models": {"mock": {"limit": {"context": 200000, "output": 8000}}},
+        }
+        config = {"provider": {"rig": provider}, "model": "rig/mock", "snapshot": False}
+        return Launch(
+            ["run", *(["--dangerously-skip-permissions"] if self.bypass else []), prompt],
+            {
+                "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+                "OPENCODE_DISABLE_AUTOUPDATE": "1",
+                "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+                "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+                "OPENCODE_DISABLE_MODELS_FETCH": "1",
+                # It runs npm at start-up, which this makes fail at once.
+                "npm_config_offline": "true",
+            },
+        )
+
+
+class Copilot(Host):
+    def tool_use(self, call: Json) -> ToolUse | None:
+        match call:
+            case {"shell": command}:
+                options = {"description": "Run a command", **call.get("options", {})}
+                return ToolUse("bash", {"command": command, **options})
+            case {"read": path}:
+                return ToolUse("view", {"path": path})
+            case {"write": path, "content": content}:
+                return ToolUse("create", {"path": path, "file_text": content})
+            case {"edit": path, "old": old, "new": new}:
+                return ToolUse("edit", {"path": path, "old_str": old, "new_str": new})
+            case {"mcp": [server, tool, args]}:
+                return ToolUse(f"{server}-{tool}", args)
+            case {"subagent": prompt}:
+                task = {"name": "subtask", "description": "Subtask", "mode": "sync"}
+                return ToolUse("task", {**task, "agent_type": "general-purpose", "prompt": prompt})
+        return None
+
+    def launch(self, prompt: str) -> Launch:
+        return Launch(
+            ["-p", prompt, "--no-auto-update", *(["--allow-all"] if self.bypass else [])],
+            {
+                "COPILOT_MODEL": "claude-sonnet-4.5",
+                "COPILOT_OFFLINE": "true",
+                "COPILOT_PKG_CACHE_HOME": str(INSTALLED / "copilot/.cache/copilot"),
+                "COPILOT_PROVIDER_API_KEY": PLACEHOLDER_KEY,
+                "COPILOT_PROVIDER_BASE_URL": URL,
+                "COPILOT_PROVIDER_TYPE": "anthropic",
+                # Headless, a project's hooks and settings are otherwise left out.
+                "GITHUB_COPILOT_PROMPT_MODE_REPO_HOOKS": "true",
+            },
+        )
+
+
+HOSTS: dict[str, type[Host]] = {
+    "claude": Claude,
+    "codex": Codex,
+    "codex-code": CodexCodeMode,
+    "gemini": Gemini,
+    "opencode": OpenCode,
+    "copilot": Copilot,
+}

@@ -21,7 +21,7 @@ SIOCSIFFLAGS = 0x8914
 IFF_UP = 0x1
 
 # Machine-wide host settings. A drive never sees the machine's own.
-MANAGED = ("claude-code", "codex")
+MANAGED = ("claude-code", "codex", "cursor", "gemini-cli", "github-copilot", "opencode", "palisade")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -78,6 +78,19 @@ def hide_managed_settings() -> None:
     for name in MANAGED:
         if Path("/etc", name).is_dir():
             _mount("tmpfs", Path("/etc", name), options="mode=755")
+
+
+def own_system(layers: Path) -> None:
+    """Sends what root writes to the system's folders into `layers`, which only the drive sees."""
+    layers.mkdir()
+    _mount("tmpfs", layers, options="mode=755")
+    for folder in (Path("/etc"), Path("/var/lib")):
+        upper, work = layers / folder.name, layers / f"{folder.name}.work"
+        upper.mkdir()
+        work.mkdir()
+        _mount("overlay", folder, options=f"lowerdir={folder},upperdir={upper},workdir={work}")
+    _mount("tmpfs", Path("/run"), options="mode=755")
+    hide_managed_settings()
 
 
 def bind(source: Path, target: Path) -> None:

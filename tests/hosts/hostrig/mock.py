@@ -1,4 +1,4 @@
-"""The mock server: the Messages and Responses wire formats."""
+"""The mock server: the Messages, Responses and generateContent wire formats."""
 
 import json
 import threading
@@ -23,7 +23,7 @@ def _news(turns: list[Json]) -> str:
     """All that the host has added to the conversation since the model last spoke."""
     news: list[Json] = []
     for turn in turns:
-        spoke = turn.get("role") == "assistant" or turn.get("type", "").endswith("_call")
+        spoke = turn.get("role") in ("assistant", "model") or turn.get("type", "").endswith("_call")
         news = [] if spoke else [*news, turn]
     return json.dumps(news, ensure_ascii=False)
 
@@ -36,7 +36,8 @@ def anthropic(play: Play, body: Json) -> tuple[Json, list[Json]]:
         for content in contents
         if isinstance(content, list)
         for block in content
-        if block["type"] == "tool_result"
+        # Copilot makes up a call of its own to report that a background command has ended.
+        if block["type"] == "tool_result" and block["tool_use_id"].startswith("toolu_rig_")
     ]
     step = None
     if body.get("tools"):
@@ -102,6 +103,23 @@ def responses(play: Play, body: Json) -> list[Json]:
     ]
 
 
+def gemini(play: Play, body: Json) -> Json:
+    """Answer a generateContent request."""
+    parts = [part for turn in body["contents"] if turn["role"] == "user" for part in turn["parts"]]
+    replies = (part["functionResponse"]["response"] for part in parts if "functionResponse" in part)
+    results = [str(reply.get("error", reply.get("output", reply))) for reply in replies]
+    step = None
+    if any(tool.get("functionDeclarations") for tool in body.get("tools", [])):
+        step = play.advance(_text(parts), results, _news(body["contents"]))
+    part: Json = {"text": FINAL_TEXT}
+    if step and step.sent:
+        part = {"functionCall": {"id": step.id, "name": step.sent.name, "args": step.sent.input}}
+    return {
+        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2},
+    }
+
+
 def serve(play: Play) -> None:
     """Serve `play` at URL from a background thread."""
 
@@ -140,8 +158,12 @@ def serve(play: Play) -> None:
                     self.send(200, json.dumps(message))
             elif path.endswith("/responses"):
                 self.stream(responses(play, body))
-            elif path.endswith("/count_tokens"):
-                self.send(200, json.dumps({"input_tokens": 1}))
+            elif path.endswith(":streamGenerateContent"):
+                self.send(200, f"data: {json.dumps(gemini(play, body))}\n\n", "text/event-stream")
+            elif path.endswith(":generateContent"):
+                self.send(200, json.dumps(gemini(play, body)))
+            elif path.endswith(("/count_tokens", ":countTokens")):
+                self.send(200, json.dumps({"input_tokens": 1, "totalTokens": 1}))
             else:
                 self.send(404, "{}")
 

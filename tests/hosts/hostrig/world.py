@@ -1,13 +1,13 @@
 """A scratch home with a Git project in it, and the report of a drive there."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .hosts import INSTALLED
 from .script import Json
 
 INSTALL = "palisade install claude codex"
@@ -104,14 +104,16 @@ class World:
         sandbox: bool | None = False,
         bypass: bool = True,
         args: Sequence[str] = (),
+        env: dict[str, str] | None = None,
+        as_root: str = "",
     ) -> Drive:
         """Fails unless every call is answered and the ledger, if there is one, verifies.
 
         `bypass` turns the host's prompts off; headless, a prompt is a refusal. A `sandbox` of
-        None leaves the host's own sandbox to its settings files.
+        None leaves the host's own sandbox to its settings files. `as_root` runs ahead of `setup`,
+        in an /etc that is the drive's own; its output is `after["as_root"]`.
         """
-        tools = os.environ.get("PALISADE_TOOLS", f"/var/tmp/palisade-tools-{os.geteuid()}")
-        program = Path(tools, "hosts/node_modules/.bin", host.partition("-")[0])
+        program = INSTALLED / "node_modules/.bin" / host.partition("-")[0]
         assert program.exists(), f"{program} is missing: run `make setup`"
         ledger = """
             test -d ~/.local/state/palisade/ledger || exit 0
@@ -129,6 +131,8 @@ class World:
             "sandbox": sandbox,
             "bypass": bypass,
             "args": args,
+            "env": env or {},
+            "as_root": as_root,
         }
         output = subprocess.check_output(
             [sys.executable, "-B", "-m", "hostrig"],

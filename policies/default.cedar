@@ -29,7 +29,9 @@ when {
     Path::"~/.cache/huggingface/token", Path::"~/.cache/huggingface/stored_tokens",
     // The hosts' own logins
     Path::"$CLAUDE_HOME/.credentials.json", Path::"~/.claude.json", Path::"$CODEX_HOME/auth.json",
-    Path::"~/.gemini/oauth_creds.json", Path::"~/.gemini/.env", Path::"~/.copilot/config.json",
+    Path::"~/.gemini/oauth_creds.json", Path::"~/.gemini/.env", Path::"~/.gemini/mcp-oauth-tokens.json",
+    Path::"~/.local/share/opencode/mcp-auth.json",
+    Path::"~/.copilot/config.json",
     Path::"~/.config/github-copilot", Path::"~/.local/share/opencode/auth.json",
     Path::"~/.config/cursor",
     // Browser and mail profiles
@@ -174,6 +176,10 @@ when { context.own };
 permit (principal, action == Action::"connect", resource)
 when { context.fetch && context.approved };
 
+@id("reach-proxy-upstream")
+@reason("The user named this upstream when they started the proxy.")
+permit (principal, action == Action::"connect", resource) when { context.upstream };
+
 // The environment
 
 @id("inherit-environment")
@@ -198,6 +204,18 @@ permit (principal, action == Action::"run", resource);
 @id("call-tools")
 @reason("The user chose the host's tools. Their paths and addresses are judged as well.")
 permit (principal, action == Action::"call", resource);
+
+@id("ask-changed-tool")
+@reason("This tool is new, or not as the user pinned it. `palisade mcp verify` shows the difference.")
+forbid (principal, action == Action::"call", resource)
+when { resource.changed }
+unless { context.approved };
+
+@id("ask-flagged-tool")
+@reason("A scanner found this tool unsafe.")
+forbid (principal, action == Action::"call", resource)
+when { resource.risk == "critical" }
+unless { context.approved };
 
 @id("ask-force-push")
 @reason("A force push can destroy other people's commits.")

@@ -25,12 +25,14 @@ when {
     Path::"$CLAUDE_HOME/hooks", Path::"$CLAUDE_HOME/plugins", Path::"~/.claude.json",
     Path::"$CODEX_HOME/hooks.json", Path::"$CODEX_HOME/config.toml",
     Path::"~/.gemini/settings.json", Path::"~/.gemini/config", Path::"~/.config/opencode",
-    Path::"~/.copilot/hooks", Path::"~/.cursor/hooks.json",
+    Path::"~/.copilot/hooks", Path::"~/.cursor/hooks.json", Path::"~/.cursor/sandbox.json", Path::"~/.cursor/mcp.json",
+    Path::"~/.copilot/settings.json", Path::"~/.copilot/config.json", Path::"~/.copilot/mcp-config.json",
+    Path::"~/.gemini/antigravity-cli/settings.json", Path::"$CLAUDE_HOME/.claude.json",
     Path::"/etc/claude-code", Path::"/etc/codex", Path::"/etc/gemini-cli", Path::"/etc/opencode",
     Path::"/etc/github-copilot", Path::"/etc/cursor"
   ] || (
     resource in [
-      Glob::"$PROJECT/**/{.claude/settings{,.local}.json,.codex/{config.toml,hooks.json},.gemini/settings.json,.{cursor,agents}/hooks.json,.github/hooks/*,{,.opencode/}opencode.json{,c},.opencode/plugin{,s}/**/*}"
+      Glob::"$PROJECT/**/{.claude/settings{,.local}.json,.codex/{config.toml,hooks.json},.gemini/settings.json,.{cursor,agents}/hooks.json,.cursor/sandbox.json,.github/copilot/settings{,.local}.json,.github/hooks/*,{,.opencode/}opencode.json{,c},.opencode/plugin{,s}/**/*}"
     ]
     // Published packages often carry such files, and no host reads them there.
     && !(resource in Glob::"$PROJECT/**/{node_modules,site-packages}/**")

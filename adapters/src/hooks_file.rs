@@ -1,7 +1,7 @@
-//! Edits the `hooks` object that Claude Code and Codex share, keeping comments and order.
+//! Edits settings in JSON, and the `hooks` object that most hosts share, keeping comments and order.
 
 use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use palisade_model::without_bom;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl Document {
         let top = root
             .object_value_or_create()
             .ok_or_else(|| settings.error("it is not a JSON object"))?;
-        for key in ["hooks", "env"] {
+        for key in ["hooks", "env", "hooksConfig", "palisade"] {
             if top
                 .properties()
                 .iter()
@@ -105,13 +105,83 @@ impl Document {
         Ok(())
     }
 
-    pub(crate) fn remove_if_empty(&self, key: &str) {
-        let empty = |it: &jsonc_parser::cst::CstObjectProp| {
-            it.object_value().is_some_and(|it| it.properties().is_empty())
-        };
-        if let Some(property) = self.top.get(key).filter(empty) {
-            property.remove();
+    /// Makes `wanted` the only member of the array at `path` that `is_ours`. What that empties goes.
+    pub(crate) fn set_member(
+        &self,
+        path: &[&str],
+        is_ours: impl Fn(&Value) -> bool,
+        wanted: Option<&Value>,
+    ) -> Result<(), String> {
+        let members = self
+            .get(path)
+            .and_then(|it| it.array_value())
+            .map(|it| it.elements())
+            .unwrap_or_default();
+        let mut missing = wanted;
+        for (member, value) in
+            members.into_iter().filter_map(|it| it.to_serde_value().map(|value| (it, value)))
+        {
+            if is_ours(&value) && missing.take_if(|it| **it == value).is_none() {
+                member.remove();
+                self.prune(path);
+            }
         }
+        if let Some((wanted, (last, above))) = missing.zip(path.split_last()) {
+            let array = self.object(above)?.array_value_or_create(last);
+            array.ok_or(format!("`{}` is not an array", path.join(".")))?.append(input(wanted));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_at(&self, path: &[&str], value: Option<Value>) -> Result<(), String> {
+        match (path.split_last(), value, self.get(path)) {
+            (Some((last, above)), Some(value), _) => set(&self.object(above)?, last, Some(value)),
+            (Some((_, above)), None, Some(property)) => {
+                property.remove();
+                self.prune(above);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, path: &[&str]) -> Option<CstObjectProp> {
+        let (last, above) = path.split_last()?;
+        above.iter().try_fold(self.top.clone(), |it, key| it.object_value(key))?.get(last)
+    }
+
+    fn object(&self, path: &[&str]) -> Result<CstObject, String> {
+        path.iter().try_fold(self.top.clone(), |it, key| {
+            it.object_value_or_create(key).ok_or(format!("`{key}` is not an object"))
+        })
+    }
+
+    /// Removes what is at `path`, and what is above it, as far as they are empty.
+    fn prune(&self, path: &[&str]) {
+        let is_empty = |it: &CstObjectProp| {
+            it.object_value().is_some_and(|it| it.properties().is_empty())
+                || it.array_value().is_some_and(|it| it.elements().is_empty())
+        };
+        if let Some((property, (_, above))) = self.get(path).filter(is_empty).zip(path.split_last())
+        {
+            property.remove();
+            self.prune(above);
+        }
+    }
+
+    pub(crate) fn remove_if_empty(&self, key: &str) {
+        self.prune(&[key]);
+    }
+}
+
+pub(crate) fn set(object: &CstObject, key: &str, value: Option<Value>) {
+    match (object.get(key), value) {
+        (Some(property), Some(value))
+            if property.value().and_then(|it| it.to_serde_value()).as_ref() == Some(&value) => {}
+        (Some(property), Some(value)) => property.set_value(input(&value)),
+        (Some(property), None) => property.remove(),
+        (None, Some(value)) => drop(object.append(key, input(&value))),
+        (None, None) => {}
     }
 }
 

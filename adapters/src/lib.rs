@@ -4,166 +4,167 @@
 //!
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
+mod antigravity;
+mod arguments;
 pub mod claude;
-pub mod codex;
+mod codex;
+mod copilot;
+mod cursor;
+mod gemini;
+mod hook;
 mod hooks_file;
+pub mod opencode;
 mod output;
+pub mod own_sandbox;
 mod patch;
 mod payload;
-mod tool;
+pub mod servers;
+mod settings;
+pub mod strict;
+pub mod tool;
 mod transcript;
+mod wrapping;
 
 use std::path::{Path, PathBuf};
 
-use palisade_model::wire::Finished;
-use palisade_model::{Call, Folders};
+use palisade_model::Call;
 use serde_json::Value;
 
+pub use hook::{Answer, Event, Hook, Launcher, PayloadError, key};
+pub use settings::{Settings, SettingsError, Whose, Wiring};
 pub use transcript::{ToolUse, Transcribed, Transcript};
 
-pub const HOSTS: [&dyn Host; 2] = [&claude::Claude, &codex::Codex];
+pub const HOSTS: [&dyn Host; 7] = [
+    &claude::Claude,
+    &codex::Codex,
+    &gemini::Gemini,
+    &opencode::OpenCode,
+    &copilot::Copilot,
+    &cursor::Cursor,
+    &antigravity::Antigravity,
+];
 
 pub fn host(name: &str) -> Option<&'static dyn Host> {
     HOSTS.into_iter().find(|host| host.name() == name)
 }
 
-/// What a hook is told.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Event {
-    Before(Call),
-    /// `kind` is the host's name for the event, which its answer must repeat.
-    After {
-        kind: String,
-        finished: Finished,
-    },
-    SessionStart {
-        session: String,
-        cwd: String,
-    },
-    SessionEnd {
-        session: String,
-    },
-    Other,
+/// Where a host keeps what. Relative names start from its folder, unless they say otherwise.
+pub struct About {
+    /// Its name on Palisade's command line.
+    pub name: &'static str,
+    pub programs: &'static [&'static str],
+    /// The version that the tests run.
+    pub tested: Option<&'static str>,
+    /// In the home folder.
+    pub folder: &'static str,
+    /// The variable that moves the folder, and where the folder then lies below its value.
+    pub moved_by: Option<(&'static str, &'static str)>,
+    /// The files that [`Host::rewire`] edits for a user, and for an administrator.
+    pub settings: &'static [&'static str],
+    pub managed: &'static [&'static str],
+    /// More that can switch hooks off, in its folder and in a project.
+    pub other_settings: &'static [&'static str],
+    pub project_settings: &'static [&'static str],
+    /// The files that may list the user's MCP servers.
+    pub servers: &'static [&'static str],
+    /// The folder under which it keeps transcripts that Palisade reads, as `*.jsonl`.
+    pub transcripts: Option<&'static str>,
+    /// For a host whose commands cannot go through the shim.
+    pub own_sandbox: Option<own_sandbox::OwnSandbox>,
 }
 
-/// What a hook tells its host about a call.
-#[derive(Clone, Copy)]
-pub enum Answer<'a> {
-    Pass,
-    Ask(&'a str),
-    Deny(&'a str),
-}
+impl About {
+    const NOTHING: Self = Self {
+        name: "",
+        programs: &[],
+        tested: None,
+        folder: "",
+        moved_by: None,
+        settings: &[],
+        managed: &[],
+        other_settings: &[],
+        project_settings: &[],
+        servers: &[],
+        transcripts: None,
+        own_sandbox: None,
+    };
 
-/// How to run a shell command confined.
-#[derive(Clone, Copy)]
-pub struct Launcher<'a> {
-    pub shim: &'a Path,
-    pub ticket: &'a Path,
-}
-
-/// What `install` points a host at.
-pub struct Wiring<'a> {
-    pub shim: &'a Path,
-    pub folders: &'a Folders,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct PayloadError(String);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", file.display())]
-pub struct SettingsError {
-    pub file: PathBuf,
-    pub problem: String,
-}
-
-/// A settings file and its text, which is empty if it does not exist.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub file: PathBuf,
-    pub text: String,
-}
-
-impl Settings {
-    fn error(&self, problem: impl ToString) -> SettingsError {
-        SettingsError { file: self.file.clone(), problem: problem.to_string() }
+    /// Its folder, if this process's environment moves it.
+    pub fn moved_folder(&self) -> Option<PathBuf> {
+        let (variable, below) = self.moved_by?;
+        let value = std::env::var_os(variable).filter(|it| !it.is_empty())?;
+        Some(Path::new(&value).join(below).components().collect())
     }
-}
-
-/// The values of `--add-dir`, of which each use takes at `most` so many.
-fn added_by_flag(words: &[String], most: usize) -> Vec<String> {
-    let mut folders = Vec::new();
-    for (at, word) in words.iter().enumerate().take_while(|(_, it)| *it != "--") {
-        folders.extend(word.strip_prefix("--add-dir=").map(String::from));
-        if word == "--add-dir" {
-            folders.extend(
-                words[at + 1..]
-                    .iter()
-                    .take_while(|it| !it.is_empty() && !it.starts_with('-'))
-                    .take(most)
-                    .cloned(),
-            );
-        }
-    }
-    folders
 }
 
 pub trait Host: Sync {
-    /// Its name on the command line, which is also its program's.
-    fn name(&self) -> &'static str;
+    fn about(&self) -> &'static About;
 
-    /// The variable that moves its folder from `~/.NAME`.
-    fn folder_variable(&self) -> &'static str;
+    fn name(&self) -> &'static str {
+        self.about().name
+    }
 
-    /// Whether it can put a question to its user.
-    fn can_ask(&self) -> bool;
+    /// Whether it runs Claude Code's hooks too, and is the sender of this payload to one.
+    fn sent_to_claude(&self, _payload: &[u8]) -> bool {
+        false
+    }
 
-    fn event(&self, payload: &[u8]) -> Result<Event, PayloadError>;
+    fn event(&self, hook: &Hook<'_>) -> Result<Event, PayloadError>;
 
     /// What the hook prints, if anything.
     fn answer(
         &self,
+        hook: &Hook<'_>,
         call: &Call,
         answer: Answer<'_>,
         launcher: Option<Launcher<'_>>,
     ) -> Option<String>;
 
-    /// What a post-tool hook prints to tell the model `text`.
-    fn remark(&self, kind: &str, text: &str) -> String {
-        payload::remark(kind, text)
+    /// What a hook that has failed prints, where exit status 2 would not block with a reason.
+    fn failure(&self, _reason: &str) -> Option<String> {
+        None
     }
 
-    /// The names of the files in its folder that [`Self::rewire`] edits.
-    fn settings_files(&self) -> &'static [&'static str];
+    /// What any other hook prints, which may tell the model a `remark`. `kind` is the event's name.
+    fn acknowledge(&self, kind: &str, remark: Option<&str>) -> Option<String> {
+        remark.map(|it| payload::remark(kind, it))
+    }
 
-    /// Takes Palisade out of the settings and, given a `wiring`, puts it in. All else is kept.
+    /// Takes Palisade out of the settings and, given a `wiring`, puts it in. All else is kept, and
+    /// a file that is left empty is to go.
     fn rewire(
         &self,
         settings: &mut [Settings],
         wiring: Option<&Wiring<'_>>,
     ) -> Result<(), SettingsError>;
 
-    /// The folder, in its own, under which it keeps its transcripts as `*.jsonl`.
-    fn transcripts_folder(&self) -> &'static str;
+    /// What in this file would keep calls from the user's hooks or from the shim.
+    fn switched_off(&self, _settings: &Settings) -> Option<String> {
+        None
+    }
 
     /// The tools used in one line of a transcript.
-    fn tool_uses(&self, line: &Value, transcript: &mut Transcript) -> Vec<ToolUse>;
-
-    /// Why the host would skip the hooks in these settings, if it would.
-    fn switched_off(&self, settings: &[Settings]) -> Option<String>;
+    fn tool_uses(&self, _line: &Value, _transcript: &mut Transcript) -> Vec<ToolUse> {
+        Vec::new()
+    }
 
     /// The folders that its command line, in `words`, and its settings add to the project.
-    fn added_folders(&self, words: &[String], settings: &[Settings]) -> Vec<String>;
+    fn added_folders(&self, _words: &[String], _settings: &[Settings]) -> Vec<String> {
+        Vec::new()
+    }
 
     /// What in these settings makes the host's own sandbox defeat network rules and grants.
-    fn sandbox_conflict(&self, settings: &[Settings]) -> Option<String>;
+    fn sandbox_conflict(&self, _settings: &[Settings]) -> Option<String> {
+        None
+    }
 
     /// Leaves the confining to Palisade or, given the settings as they were `before` that, takes
     /// it back.
     fn hand_over_sandbox(
         &self,
-        settings: &mut [Settings],
-        before: Option<&[Settings]>,
-    ) -> Result<(), SettingsError>;
+        _settings: &mut [Settings],
+        _before: Option<&[Settings]>,
+    ) -> Result<(), SettingsError> {
+        Ok(())
+    }
 }

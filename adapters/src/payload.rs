@@ -1,7 +1,8 @@
-//! The hook payload that Claude Code defined and Codex shares. Unknown fields are ignored.
+//! Reading hook payloads, and the one that Claude Code defined and Codex shares. Unknown fields are
+//! ignored.
 
 use palisade_model::wire::Finished;
-use palisade_model::{Action, Call, excerpt};
+use palisade_model::{Action, Call, Claimed, excerpt};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -26,7 +27,7 @@ pub(crate) struct Payload<'a> {
     source: Option<&'a RawValue>,
 }
 
-fn required(field: &Option<String>, name: &str) -> Result<String, PayloadError> {
+pub(crate) fn required(field: &Option<String>, name: &str) -> Result<String, PayloadError> {
     let value = field.as_deref().filter(|it| !it.is_empty());
     // None of these is ever longer than a path.
     value
@@ -34,20 +35,40 @@ fn required(field: &Option<String>, name: &str) -> Result<String, PayloadError> 
         .ok_or_else(|| PayloadError(format!("the payload has no `{name}`")))
 }
 
-impl<'a> Payload<'a> {
-    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, PayloadError> {
-        match bytes.trim_ascii_start().first() {
-            None => Err(PayloadError("the payload is empty".into())),
-            Some(b'{') => serde_json::from_slice(bytes).map_err(|error| {
-                PayloadError(format!(
-                    "the payload is malformed: {}",
-                    excerpt(&error.to_string(), 200)
-                ))
-            }),
-            Some(_) => Err(PayloadError("the payload is not a JSON object".into())),
-        }
+pub(crate) fn folder(field: &Option<String>, name: &str) -> Result<String, PayloadError> {
+    match required(field, name)? {
+        path if path.starts_with('/') => Ok(path),
+        _ => Err(PayloadError(format!("the payload's `{name}` is not an absolute path"))),
     }
+}
 
+pub(crate) fn claimed(id: &Option<String>, agent: &Option<String>) -> Claimed {
+    let [id, agent] = [id, agent].map(|it| it.as_deref().map(|it| excerpt(it, 256)));
+    Claimed { id, agent, ..Claimed::default() }
+}
+
+pub(crate) fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, PayloadError> {
+    match bytes.trim_ascii_start().first() {
+        None => Err(PayloadError("the payload is empty".into())),
+        Some(b'{') => serde_json::from_slice(bytes).map_err(|error| {
+            PayloadError(format!("the payload is malformed: {}", excerpt(&error.to_string(), 200)))
+        }),
+        Some(_) => Err(PayloadError("the payload is not a JSON object".into())),
+    }
+}
+
+/// What a post-tool hook says of the call that `id` names.
+pub(crate) fn finished(host: &str, session: String, id: String, output: &str) -> Finished {
+    Finished {
+        host: host.into(),
+        session,
+        id,
+        suspects: output::suspects(output),
+        ..Finished::default()
+    }
+}
+
+impl<'a> Payload<'a> {
     pub(crate) fn input<T: Deserialize<'a>>(&self) -> Result<T, PayloadError> {
         let input = self.tool_input.map(RawValue::get).filter(|it| it.starts_with('{'));
         let input = input
@@ -79,37 +100,29 @@ impl<'a> Payload<'a> {
     /// `action` reads a tool's input, and `finish` adds what the host says of its result.
     pub(crate) fn event(
         &self,
-        host: &str,
+        (host, can_ask): (&str, bool),
         action: impl FnOnce() -> Result<Action, PayloadError>,
         finish: impl FnOnce(&mut Finished) -> String,
     ) -> Result<Event, PayloadError> {
         let session = || required(&self.session_id, "session_id");
-        let cwd = || match required(&self.cwd, "cwd")? {
-            cwd if cwd.starts_with('/') => Ok(cwd),
-            _ => Err(PayloadError("the payload's `cwd` is not an absolute path".into())),
-        };
-        let short = |text: &Option<String>| text.as_deref().map(|it| excerpt(it, 256));
+        let cwd = || folder(&self.cwd, "cwd");
+        let (kind, claimed) =
+            (self.hook_event_name.clone(), claimed(&self.tool_use_id, &self.agent_id));
         // Compaction starts the same conversation again, wherever its shell has gone since.
         let compacted = self.source.is_some_and(|it| it.get() == r#""compact""#);
         Ok(match self.hook_event_name.as_str() {
-            "PreToolUse" => Event::Before(Call {
-                host: host.into(),
-                session: Some(session()?),
-                tool: required(&self.tool_name, "tool_name")?,
-                id: short(&self.tool_use_id),
-                agent: short(&self.agent_id),
-                cwd: cwd()?,
-                action: action()?,
-            }),
+            "PreToolUse" => {
+                let (session, tool) = (Some(session()?), required(&self.tool_name, "tool_name")?);
+                let call = Call { session, claimed, ..Call::new(host, &tool, cwd()?, action()?) };
+                Event::Before { call, kind, can_ask, root: None, key: None }
+            }
             "PostToolUse" | "PostToolUseFailure" => {
-                let id = short(&self.tool_use_id).unwrap_or_default();
-                let mut finished =
-                    Finished { host: host.into(), session: session()?, id, ..Finished::default() };
+                let mut finished = finished(host, session()?, claimed.id.unwrap_or_default(), "");
                 finished.suspects = output::suspects(&finish(&mut finished));
-                Event::After { kind: self.hook_event_name.clone(), finished }
+                Event::After { kind, finished }
             }
             "SessionStart" if !compacted => {
-                Event::SessionStart { session: session()?, cwd: cwd()? }
+                Event::SessionStart { session: session()?, cwd: cwd()?, added: Vec::new() }
             }
             "SessionEnd" => Event::SessionEnd { session: session()? },
             _ => Event::Other,
@@ -119,11 +132,7 @@ impl<'a> Payload<'a> {
 
 /// Passing prints nothing: an `allow` would skip the host's own prompt.
 pub(crate) fn decision(answer: Answer<'_>) -> Option<String> {
-    let (decision, reason) = match answer {
-        Answer::Pass => return None,
-        Answer::Ask(reason) => ("ask", reason),
-        Answer::Deny(reason) => ("deny", reason),
-    };
+    let (decision, reason) = answer.objection()?;
     let output = json!({
         "hookEventName": "PreToolUse",
         "permissionDecision": decision,

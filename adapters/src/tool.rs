@@ -1,9 +1,8 @@
 //! Tools that Palisade has no model of: MCP tools, and whatever a newer host adds.
 
-use palisade_model::Action;
-use serde_json::Value;
+use palisade_model::{Action, ToolCall, excerpt, spelled};
 
-use crate::PayloadError;
+use crate::{PayloadError, strict};
 
 const MOST_ARGUMENTS: usize = 10_000;
 const PATH_BYTES: usize = 4096;
@@ -38,49 +37,71 @@ const TEXT_KEYS: [&str; 11] = [
 /// `mcp__SERVER__TOOL` belongs to that server, and any other name to the host.
 pub(crate) fn action(host: &str, tool: &str, input: &str) -> Result<Action, PayloadError> {
     let mcp = tool.strip_prefix("mcp__").and_then(|it| it.split_once("__"));
-    let (server, name) = mcp.unwrap_or((host, tool));
-    let input: Value = serde_json::from_str(input).map_err(|error| {
-        PayloadError(format!("the payload's `tool_input` is malformed: {error}"))
-    })?;
-    let (mut paths, mut urls) = (Vec::new(), Vec::new());
-    collect("", &input, &mut paths, &mut urls);
-    if paths.len() + urls.len() > MOST_ARGUMENTS {
+    of_server(host, mcp.map(|(server, _)| server), mcp.map_or(tool, |(_, name)| name), input)
+}
+
+/// With no `server`, the tool is the host's own.
+pub(crate) fn of_server(
+    host: &str,
+    server: Option<&str>,
+    name: &str,
+    input: &str,
+) -> Result<Action, PayloadError> {
+    let server = match server.map(|it| spelled(&excerpt(it, 256))) {
+        // It must not pass for the host.
+        Some(server) if server == host => format!("mcp:{server}"),
+        server => server.unwrap_or_else(|| host.into()),
+    };
+    let mut call = ToolCall::new(&server, &excerpt(name, PATH_BYTES));
+    read_arguments(&mut call, input).map(|()| Action::Tool(call))
+}
+
+/// The server and the tool in a name that only joins them with `mark`, by the servers that are `known`.
+pub(crate) fn split<'a>(name: &'a str, mark: char, known: &[String]) -> Option<(&'a str, &'a str)> {
+    let splits = name.rmatch_indices(mark).map(|(at, _)| (&name[..at], &name[at + 1..]));
+    splits.into_iter().find(|(server, _)| known.iter().any(|it| spelled(it) == spelled(server)))
+}
+
+/// Adds to `call` the paths and addresses in its arguments, and their digest.
+pub fn read_arguments(call: &mut ToolCall, json: &str) -> Result<(), PayloadError> {
+    let mut is_full = false;
+    let walked = strict::walk(json, &mut |key, text| {
+        is_full = is_full || call.paths.len() + call.urls.len() > MOST_ARGUMENTS;
+        match (!is_full).then(|| kind(&key.to_lowercase(), text)).flatten() {
+            Some(Kind::Path) => call.paths.push(text.into()),
+            Some(Kind::Address) => call.urls.push(text.into()),
+            None => {}
+        }
+    });
+    walked.map_err(|why| PayloadError(format!("the tool's arguments are malformed: {why}")))?;
+    if call.paths.len() + call.urls.len() > MOST_ARGUMENTS {
         return Err(PayloadError(format!(
             "the call names more than {MOST_ARGUMENTS} paths and addresses"
         )));
     }
-    Ok(Action::Tool { server: server.into(), name: name.into(), paths, urls })
+    call.input = Some(palisade_seal::short_digest(json));
+    Ok(())
 }
 
-fn collect(key: &str, value: &Value, paths: &mut Vec<String>, urls: &mut Vec<String>) {
+enum Kind {
+    Path,
+    Address,
+}
+
+fn kind(key: &str, text: &str) -> Option<Kind> {
     let named = |names: &[&str]| {
         names.iter().any(|it| key.ends_with(it) || key.trim_end_matches('s').ends_with(it))
     };
-    match value {
-        Value::Array(items) => items.iter().for_each(|it| collect(key, it, paths, urls)),
-        Value::Object(fields) => {
-            fields.iter().for_each(|(key, it)| collect(&key.to_lowercase(), it, paths, urls))
-        }
-        Value::String(text) => {
-            let scheme =
-                text.trim_start().split_once(':').map(|(it, _)| it).filter(|it| it.len() < 6);
-            match scheme.map(str::to_lowercase).as_deref() {
-                _ if named(&TEXT_KEYS) || text.is_empty() => {}
-                Some("file") if text.contains(":/") => urls.push(text.clone()),
-                Some("http" | "https" | "ws" | "wss") => {
-                    urls.extend(named(&URL_KEYS).then(|| text.clone()))
-                }
-                _ if named(&PATH_KEYS) && text.len() < PATH_BYTES => paths.push(text.clone()),
-                _ if text.contains('\n') => {}
-                _ if named(&PATH_KEYS) => paths.push(text.clone()),
-                _ if text.len() < PATH_BYTES
-                    && ["/", "~/", "./", "../"].iter().any(|it| text.starts_with(it)) =>
-                {
-                    paths.push(text.clone());
-                }
-                _ => {}
-            }
-        }
-        _ => {}
+    let start = excerpt(text.trim_start(), 8).to_lowercase();
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|it| start.starts_with(it));
+    let is_short = text.len() < PATH_BYTES;
+    match start.split_once(':').map(|(scheme, _)| scheme) {
+        _ if named(&TEXT_KEYS) || text.is_empty() => None,
+        Some("file") if text.contains(":/") => Some(Kind::Address),
+        Some("http" | "https" | "ws" | "wss") => named(&URL_KEYS).then_some(Kind::Address),
+        _ if named(&PATH_KEYS) => (is_short || !text.contains('\n')).then_some(Kind::Path),
+        _ if !is_short || text.contains('\n') => None,
+        _ => starts(&["/", "~/", "./", "../", "%2f", "%7e", "%2e", "~%2f", "..%2f", "%252f"])
+            .then_some(Kind::Path),
     }
 }

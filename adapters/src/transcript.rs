@@ -3,7 +3,7 @@
 use palisade_model::Call;
 use serde_json::{Value, json};
 
-use crate::{Event, Host};
+use crate::{Event, Hook, Host};
 
 /// A tool's name and input, as a hook would have been told them.
 pub type ToolUse = (String, Value);
@@ -35,7 +35,9 @@ impl Transcript {
                 "hook_event_name": "PreToolUse", "session_id": self.session, "cwd": self.cwd,
                 "tool_name": tool, "tool_input": input,
             });
-            let Ok(Event::Before(call)) = self.host.event(payload.to_string().as_bytes()) else {
+            let Ok(Event::Before { call, .. }) =
+                self.host.event(&Hook::of(payload.to_string().as_bytes()))
+            else {
                 return None;
             };
             Some(Transcribed { time: line["timestamp"].as_str().unwrap_or_default().into(), call })

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use palisade_model::wire::Finished;
-use palisade_model::{Action, Outcome, Report, Rule};
+use palisade_model::{Action, Outcome, Report, Rule, ToolCall};
 use palisade_profile::Ticket;
 
 use crate::approvals::Subject;
@@ -22,6 +22,8 @@ enum Stage {
     Issued,
     /// The host has moved on, and the shim is yet to be heard from.
     Background,
+    /// An MCP relay has passed it on, or refused it.
+    Relayed,
     /// The shim has it in hand, and so reports the outcome.
     Started,
 }
@@ -136,6 +138,22 @@ impl Calls {
         Ok(path)
     }
 
+    /// The call that a hook let through and that a relay now has. Each is given once.
+    pub(crate) fn relayed(
+        &mut self,
+        tool: &ToolCall,
+        project: &Option<String>,
+    ) -> Option<(u64, Open)> {
+        let is_it = |it: &Open| {
+            it.stage == Stage::Issued
+                && it.subject.project == *project
+                && matches!(&it.subject.call, Action::Tool(seen) if seen.resembles(tool))
+        };
+        let (decision, open) = self.open.iter_mut().rev().find(|(_, it)| is_it(it))?;
+        open.stage = Stage::Relayed;
+        Some((*decision, open.clone()))
+    }
+
     /// The command of a call that is running.
     pub(crate) fn subject(&self, decision: u64) -> Option<Subject> {
         let open = self.open.get(&decision)?;
@@ -195,11 +213,13 @@ impl Calls {
 
     /// Closes the call that a post-tool hook speaks of, unless its shim is yet to start.
     pub(crate) fn finished(&mut self, finished: &Finished) -> Option<(u64, Open)> {
-        let (decision, open) = self.open.iter_mut().rev().find(|(_, it)| {
+        let named = self.open.iter_mut().filter(|(_, it)| {
             it.id.as_ref() == Some(&finished.id)
                 && it.session == finished.session
                 && it.subject.host == finished.host
-        })?;
+        });
+        // Where a host gives no ids, equal calls share a name, and one that has yet to start is not it.
+        let (decision, open) = named.max_by_key(|(_, it)| it.is_started())?;
         let decision = *decision;
         if finished.background && open.has_ticket() && !open.is_started() {
             open.stage = Stage::Background;

@@ -12,10 +12,11 @@ use palisade_profile::{Disk, resolve};
 use parking_lot::Mutex;
 
 use crate::calls::{Calls, Open};
-use crate::decide::Asked;
+use crate::echoes::Echoes;
 use crate::fleet::Shipper;
 use crate::histories::Histories;
 use crate::index::Indexes;
+use crate::pins::PinsInForce;
 use crate::policies::{InForce, Policies};
 use crate::recorder::Recorder;
 use crate::sessions::Sessions;
@@ -34,6 +35,9 @@ pub(crate) struct Daemon {
     pub(crate) sessions: Mutex<Sessions>,
     pub(crate) calls: Mutex<Calls>,
     pub(crate) histories: Mutex<Histories>,
+    pub(crate) echoes: Mutex<Echoes>,
+    pub(crate) pins: Mutex<PinsInForce>,
+    pub(crate) shim: PathBuf,
     /// Rung when a session gets a mark, so that its connections are judged again.
     pub(crate) marked: tokio::sync::watch::Sender<()>,
     pub(crate) peers: PathBuf,
@@ -94,21 +98,33 @@ impl Daemon {
             calls: Mutex::new(calls),
             histories: Mutex::new(Histories::new(&folders.state)),
             marked: Default::default(),
+            echoes: Mutex::default(),
+            pins: Mutex::default(),
+            shim: binary.with_file_name("palisade-shim"),
             pruner: Mutex::default(),
             kept_more: AtomicBool::new(true),
         };
-        daemon.with_policies(Policies::refresh_all);
+        daemon.refresh();
         Ok(daemon)
+    }
+
+    /// Takes up and records edits to the policy and the pins.
+    pub(crate) fn refresh(&self) {
+        self.with_policies(Policies::refresh_all);
+        self.with_pins(|_| ()).unwrap_or_else(crate::log);
     }
 
     /// `None` for a request that has no answer.
     pub(crate) fn handle(&self, request: Request, peer: &mut Peer) -> Option<Reply> {
         let done = |result: Result<(), String>| result.map(|()| Reply::Done);
         let reply = match request {
-            Request::Decide { call, can_ask, deadline, parent } => {
-                self.decide(&Asked { call, can_ask, deadline, parent, observed: peer.observed })
+            Request::Decide(asking) => self.answer(*asking, peer.observed).map(Reply::Decided),
+            Request::Submit(given) => self
+                .submit(*given, peer.observed)
+                .map(|it| it.map_or_else(Reply::Rejected, Reply::Answered)),
+            Request::Check { call } => {
+                self.check(call).map(|(verdict, warnings)| Reply::Checked { verdict, warnings })
             }
-            Request::Check { call } => self.check(&call),
             Request::Probe { access, target, cwd } => {
                 let project = self.sessions.lock().project_around(&cwd);
                 let who = self.principal("cli", &project.root, None);

@@ -1,13 +1,13 @@
 //! From a call to its verdict, its record and its ticket.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use jiff::Timestamp;
-use palisade_model::wire::{Decided, Parent, Reply};
+use palisade_model::wire::{Asking, Decided, Origin, Parent, Route, Stages};
 use palisade_model::{
-    Access, Action, Applied, Call, Claimed, Decision, Effect, Entry, Marked, Mode, Observed,
-    Outcome, Printable, Privacy, Report, Rule, Verdict,
+    Access, Action, Applied, Call, Decision, Effect, Entry, Marked, Mode, Observed, Outcome,
+    Printable, Privacy, Report, Rule, Verdict,
 };
 use palisade_policy::{self as policy, Policy, Principal, Project};
 use palisade_profile::{Disk, Found, Ticket};
@@ -22,12 +22,8 @@ use crate::{redact, store, tokens};
 const NO_PROJECT: &str = "This session has no project, since it began in the home folder or above \
     it. A grant needs --everywhere; or start the agent in a project.";
 
-pub(crate) struct Asked {
-    pub(crate) call: Call,
-    pub(crate) can_ask: bool,
-    pub(crate) deadline: SystemTime,
-    pub(crate) parent: Option<Parent>,
-    pub(crate) observed: Observed,
+pub(crate) fn micros(since: Instant) -> u64 {
+    since.elapsed().as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 struct Judged {
@@ -38,8 +34,9 @@ struct Judged {
 
 impl Daemon {
     fn judge(&self, call: &Call, who: &Principal, project: &Project, calls: u64) -> Judged {
-        let (judged, warnings) =
-            self.with_gate(who, project, |gate| gate.decide(&call.action, &call.cwd, calls));
+        let (judged, warnings) = self.with_gate(who, project, |gate| {
+            gate.decide_as(&call.claimed, &call.action, &call.cwd, calls)
+        });
         let (mut decided, in_force, warnings) = match judged {
             Ok((decided, in_force)) => (decided, Some(in_force), warnings),
             Err(problem) => {
@@ -55,7 +52,9 @@ impl Daemon {
         Judged { decided, in_force, warnings }
     }
 
-    pub(crate) fn check(&self, call: &Call) -> Result<Reply, String> {
+    /// Also gives the policy's problems.
+    pub(crate) fn check(&self, mut call: Call) -> Result<(Verdict, Vec<String>), String> {
+        self.add_standing(&mut call)?;
         let (project, session) =
             self.sessions.lock().peek(&call.host, call.session.as_deref(), &call.cwd);
         let mut who = self.principal(&call.host, &project.root, None);
@@ -63,12 +62,12 @@ impl Daemon {
         if let Ok(policy) = self.with_policies(|it| it.policy(&project.root)) {
             self.situate(&mut who, &policy, &session, &history);
         }
-        let Judged { decided, warnings, .. } = self.judge(call, &who, &project, history.calls + 1);
-        Ok(Reply::Checked { verdict: decided.verdict, warnings })
+        let Judged { decided, warnings, .. } = self.judge(&call, &who, &project, history.calls + 1);
+        Ok((decided.verdict, warnings))
     }
 
     /// A program that a command starts stays in that command's session and project, wherever it runs.
-    fn session_of(&self, Asked { call, parent, .. }: &Asked) -> Result<Session, String> {
+    fn session_of(&self, Asking { call, parent, route, .. }: &Asking) -> Result<Session, String> {
         if let Some(Parent { origin, added, .. }) = parent {
             let root =
                 origin.project.as_ref().map(|it| Project::at(&Disk, it.as_ref(), &self.home));
@@ -76,15 +75,49 @@ impl Daemon {
             return Ok(Session { name: origin.session.clone(), project });
         }
         let mut sessions = self.sessions.lock();
-        let session = sessions.enter(&call.host, call.session.as_deref(), &call.cwd);
+        let start = if let Route::Hook { root: Some(root), .. } = route { root } else { &call.cwd };
+        let session = sessions.enter(&call.host, call.session.as_deref(), start);
         session.cloned().map_err(|error| format!("the session cannot be saved: {error}"))
     }
 
-    pub(crate) fn decide(&self, asked: &Asked) -> Result<Reply, String> {
-        let Asked { call, parent, .. } = asked;
+    /// Decides and records a call, once, by however many ways it arrives.
+    pub(crate) fn answer(&self, mut asked: Asking, observed: Observed) -> Result<Decided, String> {
+        self.add_standing(&mut asked.call)?;
+        match &asked.route {
+            Route::Hook { way, .. } => {
+                let shared = self.echoes.lock().hear(&asked.call, way);
+                return shared.get_or_init(|| self.decide(&asked, observed)).clone();
+            }
+            Route::Relay => asked.parent = self.hook_before(&mut asked.call)?,
+            Route::Direct | Route::Gated | Route::Server(_) => {}
+        }
+        self.decide(&asked, observed)
+    }
+
+    /// A relayed call that a hook saw first belongs to that session, and is not asked about again.
+    fn hook_before(&self, call: &mut Call) -> Result<Option<Parent>, String> {
+        let Action::Tool(tool) = &call.action else { return Ok(None) };
+        let project = self.session_of(&Asking::new(call.clone()))?.project.root;
+        let Some((decision, open)) = self.calls.lock().relayed(tool, &project) else {
+            return Ok(None);
+        };
+        let Open { subject: Subject { host, cwd, .. }, session, approved, .. } = open;
+        let added = self.sessions.lock().project_of(&host, Some(&session), &cwd).added;
+        call.host.clone_from(&host);
+        let origin = Origin { decision, host, session, project, program: None };
+        Ok(Some(Parent { origin, added, approved, program: None }))
+    }
+
+    fn decide(&self, asked: &Asking, observed: Observed) -> Result<Decided, String> {
+        let (Asking { call, parent, route, .. }, began) = (asked, Instant::now());
         let session = self.session_of(asked)?;
-        let (project, program) =
-            (&session.project.root, parent.as_ref().and_then(|it| it.program.clone()));
+        let (project, program) = (
+            &session.project.root,
+            match route {
+                Route::Server(name) => Some(format!("{}{name}", Ticket::SERVER)),
+                _ => parent.as_ref().and_then(|it| it.program.clone()),
+            },
+        );
         let mut who = self.principal(&call.host, project, program.as_deref());
         let known = self.with_policies(|it| it.policy(project)).ok();
         // Held until the history has this call, so that two at once cannot both take a last turn.
@@ -106,7 +139,7 @@ impl Daemon {
             && in_force.is_some()
         {
             drop(histories);
-            return self.decide(asked);
+            return self.decide(asked, observed);
         }
         decided.verdict.findings.iter_mut().for_each(|it| it.program = program.clone());
         if SystemTime::now() > asked.deadline {
@@ -149,6 +182,7 @@ impl Daemon {
             self.marked.send_if_modified(|()| !marks.is_empty());
         }
         in_force.iter().try_for_each(|it| self.keep_policy(&it.policy))?;
+        let (policy_micros, recording) = (micros(began), Instant::now());
         let seq = self.recorder.record(Entry::Decision(Box::new(Decision {
             session: session.name.clone(),
             host: call.host.clone(),
@@ -169,9 +203,10 @@ impl Daemon {
             parent: parent.as_ref().map(|it| it.origin.decision),
             program: program.clone(),
             approval: approved.as_ref().map(|it| it.decision),
-            observed: asked.observed,
-            claimed: Claimed { id: call.id.clone(), agent: call.agent.clone() },
+            observed,
+            claimed: call.claimed.clone(),
         })))?;
+        let stages = Stages { policy_micros, ledger_micros: micros(recording) };
 
         if !marks.is_empty() {
             self.recorder.note(Entry::Mark(Marked {
@@ -200,22 +235,27 @@ impl Daemon {
         }
         let mut ticket = None;
         if let Some(in_force) = in_force.filter(|_| applied != Applied::Blocked) {
-            let open =
-                Open::new(subject, &session.name, call.id.clone(), applied == Applied::Asked);
-            if let Action::Shell { command } = &call.action {
+            let (key, confines) = match route {
+                Route::Hook { key, confines, .. } => (key.clone(), *confines),
+                other => (None, *other != Route::Gated),
+            };
+            let id = key.or(call.claimed.id.clone());
+            let mut open = Open::new(subject, &session.name, id.clone(), applied == Applied::Asked);
+            if let (Action::Shell { command }, true) = (&call.action, confines) {
                 let issued = Ticket {
-                    call: call.id.clone(),
+                    call: id,
                     command: command.clone(),
                     approved: decided.asked,
                     unconfined: approved.is_some_and(|it| it.unconfined),
                     ..self.ticket(seq, &who, &session, &in_force)
                 };
                 ticket = Some(self.issue(&issued, &in_force.derived.json, open)?);
-            } else if call.id.is_some() {
+            } else if id.is_some() {
+                open.approved = decided.asked;
                 self.calls.lock().add(seq, open);
             }
         } else if decided.verdict.enforced == Effect::Ask {
-            let (session, rules) = (session.name, decided.asked);
+            let (session, rules) = (session.name.clone(), decided.asked);
             let waiting = Waiting {
                 id: seq,
                 session,
@@ -230,7 +270,7 @@ impl Daemon {
                 Err(error) => format!("It cannot wait for an approval: {error}"),
             });
         }
-        Ok(Reply::Decided(Decided {
+        Ok(Decided {
             seq,
             verdict: decided.verdict,
             applied,
@@ -238,7 +278,9 @@ impl Daemon {
             warnings,
             needs_others,
             advice,
-        }))
+            session: session.name,
+            stages,
+        })
     }
 
     /// A bundle holds the policies that its decisions name, long after their files have changed.
@@ -325,7 +367,10 @@ impl Daemon {
                 .collect(),
             found,
             // A program with grants shares no server with the rest, in either direction.
-            peers: self.peers.join(crate::project_key(project.root.as_deref()) + &who.program),
+            peers: self.peers.join(
+                crate::project_key(project.root.as_deref())
+                    + if who.program.starts_with(Ticket::SERVER) { "" } else { &who.program },
+            ),
             undo: crate::undo_folder(&self.folders, project.root.as_deref()),
             state: self.folders.state.clone(),
             home: self.home.clone(),

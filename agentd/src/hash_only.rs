@@ -1,6 +1,6 @@
 //! Puts digests in the place of the command lines and paths in a record.
 
-use palisade_model::{Action, Entry, Finding, Layer, Privacy};
+use palisade_model::{Action, Entry, Finding, Layer, Privacy, ToolCall};
 
 fn hash(text: &mut String) {
     if !text.is_empty() {
@@ -48,9 +48,10 @@ fn action(action: &mut Action) {
         | Action::Search { path: text }
         | Action::List { path: text }
         | Action::Fetch { url: text }
+        | Action::Request { url: text, .. }
         | Action::Unreadable { error: text } => hash(text),
         Action::Write { paths } | Action::Edit { paths } => paths.iter_mut().for_each(hash),
-        Action::Tool { paths, urls, .. } => paths.iter_mut().chain(urls).for_each(hash),
+        Action::Tool(ToolCall { paths, urls, .. }) => paths.iter_mut().chain(urls).for_each(hash),
     }
 }
 

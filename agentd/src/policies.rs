@@ -305,6 +305,9 @@ fn with_installed(mut variables: Variables, folders: &Folders) -> Variables {
     variables.moved.extend(installations.moved);
     for (host, installation) in installations.hosts {
         variables.binaries.extend(binaries(&installation.shim));
+        let usual = palisade_adapters::host(&host).map(|it| it.about().folder);
+        let usual = usual.filter(|it| folders.home.join(it) != installation.folder);
+        variables.moved.extend(usual.map(|it| (it.into(), installation.folder.clone())));
         variables.host_folders.push((host, installation.folder));
     }
     variables

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use palisade_model::{Action, Finding, excerpt, limits};
+use palisade_model::{Action, Finding, ToolCall, excerpt, limits};
 use regex::Regex;
 
 const MARK: &str = "REDACTED";
@@ -57,8 +57,12 @@ pub(crate) fn action(action: &Action, data: &[String]) -> Action {
             *command = text(&excerpt(command.lines().next().unwrap_or_default(), 1000));
         }
         Action::Shell { command } => *command = text(&without_documents(command, data)),
-        Action::Fetch { url } | Action::Unreadable { error: url } => *url = text(url),
-        Action::Tool { paths, urls, .. } => {
+        Action::Fetch { url } | Action::Request { url, .. } | Action::Unreadable { error: url } => {
+            *url = text(url)
+        }
+        Action::Tool(ToolCall { paths, urls, input, .. }) => {
+            // Short arguments could be guessed from their digest.
+            *input = None;
             paths.iter_mut().chain(urls).for_each(|it| *it = text(it))
         }
         _ => {}

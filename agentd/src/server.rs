@@ -251,7 +251,7 @@ impl Server {
             if !self.lock.is_held() || !self.lock.address.socket.exists() {
                 return self.stop.notify_one();
             }
-            self.in_background(|daemon| daemon.with_policies(Policies::refresh_all)).await;
+            self.in_background(Daemon::refresh).await;
         }
     }
 

@@ -70,6 +70,9 @@ pub struct Installations {
     /// Folders that the user's variables had moved, by their usual place in the home folder.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub moved: BTreeMap<String, PathBuf>,
+    /// In an administrator's file alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub managed: Option<palisade_model::Managed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +87,9 @@ pub struct Installation {
     /// The texts of its files before its own sandbox was switched off, if `install` did that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub with_sandbox: Option<Vec<String>>,
+    /// What was written into the settings of its own sandbox.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub confined_by: Vec<palisade_adapters::own_sandbox::Entry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ pub(crate) enum Exit {
     Unsafe = 8,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) exit: Exit,
     pub(crate) message: String,

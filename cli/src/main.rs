@@ -9,7 +9,7 @@ mod terminal;
 use clap::Parser;
 use palisade_shim::status;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command, Mcp};
 use crate::failure::Exit;
 use crate::output::Output;
 
@@ -19,7 +19,7 @@ fn main() {
         std::process::exit(if error.use_stderr() { Exit::Invalid as i32 } else { 0 });
     });
     let output = Output { json };
-    let is_run = matches!(command, Command::Run(_));
+    let is_run = matches!(command, Command::Run(_) | Command::Mcp(Mcp::Wrap(_)));
     let status = commands::dispatch(command, folders, output).unwrap_or_else(|failure| {
         output.failure(&failure, !is_run);
         if is_run { status::FAILED } else { failure.exit as i32 }

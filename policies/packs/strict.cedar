@@ -27,5 +27,5 @@ unless { context.approved };
 @id("strict-ask-changing-tools")
 @reason("This MCP tool may change something outside the project.")
 forbid (principal, action == Action::"call", resource)
-when { resource.mutating && !(resource in [Server::"claude", Server::"codex"]) }
+when { resource.mutating && !resource.builtin }
 unless { context.approved };

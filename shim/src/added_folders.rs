@@ -2,7 +2,7 @@
 //! the host's command line and its settings. A project's settings do not count: anyone can ship those.
 
 use std::path::Path;
-use std::{env, fs, iter};
+use std::{fs, iter};
 
 use palisade_adapters::{Host, Settings};
 use palisade_sandbox::process;
@@ -10,14 +10,18 @@ use palisade_sandbox::process;
 /// A hook is the host's child, or its shell's.
 const GENERATIONS: usize = 3;
 
-pub(crate) fn find(host: &dyn Host, home: &Path) -> Vec<String> {
-    let folder = env::var_os(host.folder_variable())
-        .map_or(home.join(format!(".{}", host.name())), Into::into);
+/// The files of those `names` in the host's folder.
+pub(crate) fn settings(host: &dyn Host, home: &Path, names: &[&str]) -> Vec<Settings> {
+    let folder = host.about().moved_folder().unwrap_or_else(|| home.join(host.about().folder));
     let read = |name: &&str| {
         let file = folder.join(name);
         Settings { text: fs::read_to_string(&file).unwrap_or_default(), file }
     };
-    let settings = Vec::from_iter(host.settings_files().iter().map(read));
+    names.iter().map(read).collect()
+}
+
+pub(crate) fn find(host: &dyn Host, home: &Path) -> Vec<String> {
+    let settings = settings(host, home, host.about().settings);
 
     let ancestors =
         iter::successors(Some(std::os::unix::process::parent_id().cast_signed()), |it| {

@@ -147,6 +147,42 @@ pub fn ask(folders: &Folders, request: Request) -> Result<Reply, Error> {
     Err(failure)
 }
 
+/// For a process that asks often: it keeps its connections, and makes another when one is lost.
+pub struct Client {
+    pub folders: Folders,
+    idle: parking_lot::Mutex<Vec<Connection>>,
+}
+
+impl Client {
+    pub fn new(folders: Folders) -> Self {
+        Self { folders, idle: Default::default() }
+    }
+
+    pub fn ask(&self, request: Request) -> Result<Reply, Error> {
+        let idle = self.idle.lock().pop();
+        if let Some(mut connection) =
+            idle.or_else(|| Connection::open(&self.folders.state, limits::DEADLINE).ok())
+        {
+            match connection.ask(request.clone()) {
+                Ok(reply) => {
+                    self.idle.lock().push(connection);
+                    return Ok(reply);
+                }
+                Err(Error::Lost(_)) => {}
+                failed => return failed,
+            }
+        }
+        ask(&self.folders, request)
+    }
+
+    pub fn decide(&self, asking: wire::Asking) -> Result<wire::Decided, Error> {
+        match self.ask(asking.into())? {
+            Reply::Decided(decided) => Ok(decided),
+            _ => Err(Error::Unexpected),
+        }
+    }
+}
+
 /// Through `daemon start`, which exits: a host that kills this process's tree spares the daemon.
 fn start(program: &Path, folders: &Folders) -> Result<(), Error> {
     let output = Command::new(program)

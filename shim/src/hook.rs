@@ -1,86 +1,131 @@
 //! `palisade-shim hook HOST`. Hosts run a call whose hook crashes or hangs, so every way out of
 //! here is an answer, given in time.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 use std::{process, thread};
 
-use palisade_adapters::{Answer, Event, Host, Launcher};
-use palisade_model::wire::{Decided, Reply, Request};
+use palisade_adapters::{Answer, Event, HOSTS, Hook, Host, Launcher, servers};
+use palisade_model::wire::{Asking, Decided, Reply, Request, Route};
 use palisade_model::{Action, Applied, Call, Finding, Folders, Printable, limits};
 
 use crate::client::{self, Connection};
-use crate::{added_folders, print, refusal, say};
+use crate::{added_folders, managed_folders, print, say};
 
-/// With a message on standard error, every host takes this status for a block.
+/// With a message on standard error, most hosts take this status for a block.
 pub(crate) const BLOCK: i32 = 2;
-
 /// Hosts give a hook at the end of a session very little time.
 const SESSION_END_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Cleared once the payload turns out to be no call, and so nothing to block.
 static CALL_AT_STAKE: AtomicBool = AtomicBool::new(true);
 
-fn fail(why: impl Display) -> i32 {
+fn fail(host: Option<&dyn Host>, why: impl Display) -> i32 {
     let why = why.to_string();
     if !CALL_AT_STAKE.load(Ordering::Relaxed) {
         say(format_args!("Palisade: {}", Printable(&why)));
         return 0;
     }
-    say(format_args!(
+    let reason = format!(
         "Palisade denied the call, because it could not be decided and recorded: {}\n  \
          rule: fail-closed\n  hint: the user can run `palisade doctor`",
         Printable(&why)
-    ));
-    BLOCK
+    );
+    say(&reason);
+    host.and_then(|it| it.failure(&reason)).map_or(BLOCK, print)
 }
 
-pub(crate) fn main(host: &OsStr, folders: Result<Folders, &str>) -> i32 {
-    std::panic::set_hook(Box::new(|panic| process::exit(fail(panic))));
+/// `arguments` are `[EVENT] [--managed | --folders HOME CONFIG STATE RUNTIME]`.
+pub(crate) fn main(name: &OsStr, arguments: &[OsString]) -> i32 {
+    let host = name.to_str().and_then(palisade_adapters::host);
+    std::panic::set_hook(Box::new(move |panic| process::exit(fail(host, panic))));
     let deadline = SystemTime::now() + limits::DEADLINE;
-    let watchdog = thread::Builder::new().stack_size(1 << 16).spawn(|| {
+    let watchdog = thread::Builder::new().stack_size(1 << 16).spawn(move || {
         // A little later than the daemon's time-out, which can say more.
         thread::sleep(limits::DEADLINE + Duration::from_millis(500));
-        process::exit(fail("the payload or the daemon's answer did not arrive in time"));
+        process::exit(fail(host, "the payload or the daemon's answer did not arrive in time"));
     });
-    match (host.to_str().and_then(palisade_adapters::host), folders, watchdog) {
-        (None, ..) => fail(format_args!("{} is not a host that Palisade knows", host.display())),
-        (_, Err(why), _) => fail(why),
-        (.., Err(error)) => fail(error),
-        (Some(host), Ok(folders), Ok(_)) => {
-            Hook { host, folders, deadline }.run().unwrap_or_else(fail)
+    let event = arguments.first().and_then(|it| it.to_str()).filter(|it| !it.starts_with('-'));
+    let flags = &arguments[usize::from(event.is_some())..];
+    let folders = match flags {
+        [] => Folders::from_env(),
+        [flag] if flag == "--managed" => managed_folders(),
+        [flag, folders @ ..] if flag == "--folders" => {
+            Folders::from_args(folders).ok_or("`--folders` takes four folders")
+        }
+        _ => Err("the hook's arguments are not those that `palisade install` writes"),
+    };
+    match (host, folders, watchdog) {
+        (None, ..) => {
+            fail(host, format_args!("{} is not a host that Palisade knows", name.display()))
+        }
+        (_, Err(why), _) => fail(host, why),
+        (.., Err(error)) => fail(host, error),
+        (Some(named), Ok(folders), Ok(_)) => {
+            let way = format!(
+                "{} {}",
+                named.name(),
+                flags.first().map_or("".into(), |it| it.to_string_lossy())
+            );
+            let mut run = Run { host: named, folders, deadline, way };
+            run.start(event).unwrap_or_else(|why| fail(Some(run.host), why))
         }
     }
 }
 
-struct Hook {
+struct Run {
     host: &'static dyn Host,
     folders: Folders,
     deadline: SystemTime,
+    /// Which of the installed hooks this is.
+    way: String,
 }
 
-impl Hook {
-    fn run(&self) -> Result<i32, client::Error> {
-        let event =
-            payload().and_then(|it| self.host.event(&it).map_err(|error| error.to_string()));
-        let host = self.host.name().to_string();
-        CALL_AT_STAKE.store(matches!(event, Ok(Event::Before(_)) | Err(_)), Ordering::Relaxed);
+impl Run {
+    fn start(&mut self, event: Option<&str>) -> Result<i32, client::Error> {
+        let payload = match payload() {
+            Ok(payload) => payload,
+            Err(why) => return Ok(self.unreadable(why)),
+        };
+        if self.host.name() == "claude" {
+            self.host =
+                HOSTS.into_iter().find(|it| it.sent_to_claude(&payload)).unwrap_or(self.host);
+        }
+        let servers = || {
+            let files =
+                added_folders::settings(self.host, &self.folders.home, self.host.about().servers);
+            files.iter().flat_map(servers::list).map(|it| it.name).collect()
+        };
+        self.serve(&Hook { payload: &payload, event, servers: &servers })
+    }
+
+    fn serve(&self, hook: &Hook<'_>) -> Result<i32, client::Error> {
+        let (event, host) = (self.host.event(hook), self.host.name().to_string());
+        CALL_AT_STAKE.store(matches!(event, Ok(Event::Before { .. }) | Err(_)), Ordering::Relaxed);
+        let (mut named, mut remark) = (String::new(), None);
         match event {
-            Ok(Event::Before(call)) => return self.before(call),
-            Err(error) => return Ok(self.unreadable(error)),
-            Ok(Event::After { kind, finished }) => {
-                let lines = match client::ask(&self.folders, Request::Finished(finished))? {
-                    Reply::Refused(findings) => findings.iter().map(Finding::to_string).collect(),
-                    Reply::Remark(text) => vec![text],
-                    _ => return Ok(0),
-                };
-                print(self.host.remark(&kind, &lines.join("\n")));
+            Ok(Event::Before { call, kind, can_ask, root, key }) => {
+                let (way, confines) =
+                    (format!("{} {kind}", self.way), self.host.about().own_sandbox.is_none());
+                let route = Route::Hook { way, key, root, confines };
+                return self.before(hook, Asking { can_ask, route, ..Asking::new(call) });
             }
-            Ok(Event::SessionStart { session, cwd }) => {
-                let added = added_folders::find(self.host, &self.folders.home);
+            Err(error) => return Ok(self.unreadable(error.to_string())),
+            Ok(Event::After { kind, finished }) => {
+                named = kind;
+                remark = match client::ask(&self.folders, Request::Finished(finished))? {
+                    Reply::Refused(findings) => {
+                        Some(Vec::from_iter(findings.iter().map(Finding::to_string)).join("\n"))
+                    }
+                    Reply::Remark(text) => Some(text),
+                    _ => None,
+                };
+            }
+            Ok(Event::SessionStart { session, cwd, mut added }) => {
+                added.extend(added_folders::find(self.host, &self.folders.home));
                 client::ask(&self.folders, Request::SessionStart { host, session, cwd, added })?;
             }
             Ok(Event::SessionEnd { session }) => {
@@ -91,51 +136,41 @@ impl Hook {
             }
             Ok(Event::Other) => {}
         }
+        self.host.acknowledge(&named, remark.as_deref()).map(print);
         Ok(0)
     }
 
-    fn decide(&self, call: Call) -> Result<Decided, client::Error> {
-        let request = Request::Decide {
-            call,
-            can_ask: self.host.can_ask(),
-            deadline: self.deadline,
-            parent: None,
-        };
-        match client::ask(&self.folders, request)? {
+    fn decide(&self, asking: Asking) -> Result<Decided, client::Error> {
+        match client::ask(&self.folders, Asking { deadline: self.deadline, ..asking }.into())? {
             Reply::Decided(decided) => Ok(decided),
             _ => Err(client::Error::Unexpected),
         }
     }
 
-    fn before(&self, mut call: Call) -> Result<i32, client::Error> {
-        if let Action::Shell { command } = &mut call.action {
+    fn before(&self, hook: &Hook<'_>, mut asking: Asking) -> Result<i32, client::Error> {
+        if let Action::Shell { command } = &mut asking.call.action {
             // One character past the limit is enough for the daemon to refuse it.
             command.truncate(command.ceil_char_boundary(limits::SHELL_LINE_BYTES + 1));
         }
-        let decided = self.decide(call.clone())?;
-        let reason = refusal(&decided, self.host.name());
+        let (call, can_ask) = (asking.call.clone(), asking.can_ask);
+        let decided = self.decide(asking)?;
+        let reason = decided.refusal(self.host.name());
         let answer = match decided.applied {
             Applied::Passed => Answer::Pass,
-            Applied::Asked => Answer::Ask(&reason),
-            Applied::Blocked => Answer::Deny(&reason),
+            Applied::Asked if can_ask => Answer::Ask(&reason),
+            // The answer may be the one that another hook got.
+            Applied::Asked | Applied::Blocked => Answer::Deny(&reason),
         };
         let shim = std::env::current_exe()?;
         let launcher = decided.ticket.as_deref().map(|ticket| Launcher { shim: &shim, ticket });
-        Ok(self.host.answer(&call, answer, launcher).map_or(0, print))
+        Ok(self.host.answer(hook, &call, answer, launcher).map_or(0, print))
     }
 
     /// Denies, and has that recorded if it can be.
     fn unreadable(&self, error: String) -> i32 {
-        let status = fail(&error);
-        let _ = self.decide(Call {
-            host: self.host.name().into(),
-            session: Some("unknown".into()),
-            tool: "unknown".into(),
-            id: None,
-            agent: None,
-            cwd: "/".into(),
-            action: Action::Unreadable { error },
-        });
+        let status = fail(Some(self.host), &error);
+        let call = Call::new(self.host.name(), "unknown", "/", Action::Unreadable { error });
+        let _ = self.decide(Asking::new(Call { session: Some("unknown".into()), ..call }));
         status
     }
 }

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use palisade_model::wire::{Decided, Request};
-use palisade_model::{Applied, Effect, Folders, Printable};
+use palisade_model::wire::Request;
+use palisade_model::{Folders, Printable};
 use palisade_profile::{Ticket, TicketError};
 
 use crate::supervise::{self, Job, Nested};
@@ -43,6 +43,10 @@ pub(crate) fn run_job(
         }
         Err(error) => return failed(error),
     };
+    if ticket.is_of_server() {
+        // Whoever ends the relay means to end its server.
+        let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGTERM);
+    }
     let words = words.unwrap_or_else(|| vec![shell(), "-c".into(), (&ticket.command).into()]);
     let job = Job { ticket, profile, words, lend, nested };
     // The broker's threads use it for as long as the process lives.
@@ -75,17 +79,4 @@ fn shell() -> OsString {
 pub(crate) fn failed(why: impl Display) -> i32 {
     say(format_args!("Palisade did not run the command: {}", Printable(&why.to_string())));
     status::FAILED
-}
-
-/// What a model or person reads about a call that was held back. `asker` is who could not ask.
-pub fn refusal(decided: &Decided, asker: &str) -> String {
-    let mut lines = vec![decided.verdict.refusal()];
-    if (decided.applied, decided.verdict.enforced) == (Applied::Blocked, Effect::Ask)
-        && !decided.needs_others
-    {
-        lines
-            .push(format!("Palisade denied it, because {asker} cannot ask the user for approval."));
-    }
-    lines.extend(decided.advice.iter().cloned());
-    lines.join("\n")
 }

@@ -7,8 +7,10 @@ pub mod client;
 mod environment;
 mod hook;
 mod launch;
+mod managed;
 mod prefix;
 mod programs;
+mod shell;
 mod stop;
 mod supervise;
 mod tunnel;
@@ -17,9 +19,8 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
 
-use palisade_model::Folders;
-
-pub use launch::{decline, refusal};
+pub use launch::decline;
+pub use managed::managed_folders;
 pub use stop::{end_commands, supervisors};
 
 /// `run`'s own exit statuses.
@@ -39,15 +40,24 @@ Usage: palisade-shim hook HOST    decide the call on standard input
 /// Runs `palisade-shim` and returns its exit status.
 pub fn main(arguments: &[OsString]) -> i32 {
     programs::stand_in::stand_in();
+    let is_as_to_a_shell = arguments
+        .first()
+        .is_none_or(|it| ["-c", "-l", "-i", "-lc", "--login"].iter().any(|flag| it == flag));
+    if let Some(own) =
+        std::env::var_os(palisade_adapters::opencode::SHELL_VARIABLE).filter(|_| is_as_to_a_shell)
+    {
+        return shell::main(&own, arguments);
+    }
     let Some((first, rest)) = arguments.split_first() else {
+        // Copilot runs a project's Claude Code hooks without their arguments.
+        if std::env::var_os("COPILOT_PROJECT_DIR").is_some() {
+            return hook::main("claude".as_ref(), &[]);
+        }
         say(USAGE);
         return hook::BLOCK;
     };
     match (first.to_str(), rest) {
-        (Some("hook"), [host]) => hook::main(host, Folders::from_env()),
-        (Some("hook"), [host, flag, folders @ ..]) if flag == "--folders" => {
-            hook::main(host, Folders::from_args(folders).ok_or("`--folders` takes four folders"))
-        }
+        (Some("hook"), [host, rest @ ..]) => hook::main(host, rest),
         (Some("run"), [ticket]) => launch::ticket(ticket.as_ref()),
         (Some("run"), [ticket, dashes, words @ ..]) if dashes == "--" => {
             launch::words(ticket.as_ref(), words)

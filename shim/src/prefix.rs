@@ -4,18 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::SystemTime;
 use std::{env, fs};
 
 use palisade_adapters::claude::{self, Script};
-use palisade_model::wire::{Reply, Request};
+use palisade_model::wire::{Asking, Reply};
 use palisade_model::{Action, Applied, Call, Folders, limits};
 use palisade_profile::Ticket;
 
 use crate::client::{self, Connection};
 use crate::launch::Launch;
 use crate::launch::failed;
-use crate::{refusal, say, status};
+use crate::{say, status};
 
 pub(crate) fn main(script: &OsStr) -> i32 {
     let text = script.to_string_lossy();
@@ -25,8 +24,12 @@ pub(crate) fn main(script: &OsStr) -> i32 {
         return failed(error);
     };
     // A project that sets this could as well blank the prefix, with the same effect.
-    let state = env::var_os(claude::STATE_VARIABLE).map(PathBuf::from);
-    let state = &match state.map_or_else(|| Folders::from_env().map(|it| it.state), Ok) {
+    let state = match env::var_os(claude::STATE_VARIABLE) {
+        Some(it) if it == claude::MANAGED_STATE => crate::managed_folders().map(|it| it.state),
+        Some(it) => Ok(it.into()),
+        None => Folders::from_env().map(|it| it.state),
+    };
+    let state = &match state {
         Ok(state) => state,
         Err(why) => return failed(why),
     };
@@ -68,26 +71,14 @@ fn find_ticket(state: &Path, session: &str, command: &str) -> Option<PathBuf> {
 /// For a command that no hook saw, or that another hook changed. This may be inside Claude's own
 /// sandbox, so it never starts a daemon.
 fn decide_afresh(state: &Path, session: String, command: String) -> Result<PathBuf, i32> {
-    let call = Call {
-        host: "claude".into(),
-        session: Some(session),
-        tool: "Bash".into(),
-        id: None,
-        agent: None,
-        cwd: env::current_dir().map_err(failed)?.to_string_lossy().into(),
-        action: Action::Shell { command },
-    };
-    let request = Request::Decide {
-        call,
-        can_ask: false,
-        deadline: SystemTime::now() + limits::DEADLINE,
-        parent: None,
-    };
+    let cwd = env::current_dir().map_err(failed)?;
+    let call = Call::new("claude", "Bash", cwd.to_string_lossy(), Action::Shell { command });
+    let request = Asking::new(Call { session: Some(session), ..call }).into();
     match Connection::open(state, limits::DEADLINE).and_then(|mut daemon| daemon.ask(request)) {
         Ok(Reply::Decided(decided)) => match &decided.ticket {
             Some(ticket) if decided.applied == Applied::Passed => Ok(ticket.clone()),
             _ => {
-                say(refusal(&decided, "a command that no hook saw"));
+                say(decided.refusal("a command that no hook saw"));
                 Err(status::REFUSED)
             }
         },

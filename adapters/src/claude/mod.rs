@@ -10,42 +10,53 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use script::{Script, shell_for};
-pub use settings::{INNER_PREFIX, STATE_VARIABLE};
+pub use settings::{INNER_PREFIX, MANAGED_STATE, STATE_VARIABLE};
 
 use crate::payload::{self, Payload};
+use crate::settings::added_by_flag;
 use crate::{
-    Answer, Event, Host, Launcher, PayloadError, Settings, SettingsError, ToolUse, Transcript,
-    Wiring, tool,
+    About, Answer, Event, Hook, Host, Launcher, PayloadError, Settings, SettingsError, ToolUse,
+    Transcript, Wiring, arguments, tool,
 };
 
 pub const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 
-pub struct Claude;
+pub(crate) struct Claude;
 
 impl Host for Claude {
-    fn name(&self) -> &'static str {
-        "claude"
+    fn about(&self) -> &'static About {
+        &About {
+            name: "claude",
+            programs: &["claude"],
+            tested: Some("2.1.358"),
+            folder: ".claude",
+            moved_by: Some(("CLAUDE_CONFIG_DIR", "")),
+            settings: &["settings.json"],
+            managed: &["/etc/claude-code/managed-settings.json"],
+            project_settings: &[".claude/settings.json", ".claude/settings.local.json"],
+            servers: &["../.claude.json", ".claude.json"],
+            transcripts: Some("projects"),
+            ..About::NOTHING
+        }
     }
 
-    fn folder_variable(&self) -> &'static str {
-        "CLAUDE_CONFIG_DIR"
+    fn event(&self, hook: &Hook<'_>) -> Result<Event, PayloadError> {
+        let payload: Payload<'_> = payload::parse(hook.payload)?;
+        payload.event(
+            (self.name(), true),
+            || action(&payload),
+            |finished| finish(&payload, finished),
+        )
     }
 
-    fn can_ask(&self) -> bool {
-        true
-    }
-
-    fn event(&self, payload: &[u8]) -> Result<Event, PayloadError> {
-        let payload = Payload::parse(payload)?;
-        payload.event(self.name(), || action(&payload), |finished| finish(&payload, finished))
-    }
-
-    fn answer(&self, _: &Call, answer: Answer<'_>, _: Option<Launcher<'_>>) -> Option<String> {
+    fn answer(
+        &self,
+        _: &Hook<'_>,
+        _: &Call,
+        answer: Answer<'_>,
+        _: Option<Launcher<'_>>,
+    ) -> Option<String> {
         payload::decision(answer)
-    }
-
-    fn settings_files(&self) -> &'static [&'static str] {
-        &["settings.json"]
     }
 
     fn rewire(
@@ -54,10 +65,6 @@ impl Host for Claude {
         wiring: Option<&Wiring<'_>>,
     ) -> Result<(), SettingsError> {
         files.iter_mut().try_for_each(|file| settings::rewire(file, wiring))
-    }
-
-    fn transcripts_folder(&self) -> &'static str {
-        "projects"
     }
 
     fn tool_uses(&self, line: &Value, transcript: &mut Transcript) -> Vec<ToolUse> {
@@ -70,15 +77,15 @@ impl Host for Claude {
         blocks.filter_map(|it| Some((it["name"].as_str()?.into(), it["input"].clone()))).collect()
     }
 
-    fn switched_off(&self, files: &[Settings]) -> Option<String> {
-        files.iter().find_map(settings::switched_off)
+    fn switched_off(&self, file: &Settings) -> Option<String> {
+        settings::switched_off(file)
     }
 
     fn added_folders(&self, words: &[String], files: &[Settings]) -> Vec<String> {
         files
             .iter()
             .flat_map(settings::added_folders)
-            .chain(crate::added_by_flag(words, usize::MAX))
+            .chain(added_by_flag(words, "--add-dir", usize::MAX))
             .collect()
     }
 
@@ -131,33 +138,15 @@ fn action(payload: &Payload<'_>) -> Result<Action, PayloadError> {
         "Edit" | "MultiEdit" | "NotebookEdit" => Action::Edit { paths: vec![file()?] },
         "Grep" => {
             let Search { path, glob, .. } = payload.input()?;
-            // A filter that names a file picks that file, wherever it lies.
-            let name = glob.as_deref().map(|it| it.trim_start_matches("**/").trim_matches('*'));
-            let picked = name.filter(|it| {
-                it.starts_with(".env")
-                    || glob.as_deref() == Some(it) && !it.contains(['*', '{', '!'])
-            });
-            Action::Search { path: joined(path, picked) }
+            arguments::search(path, glob)
         }
         "Glob" | "LS" => {
             let Search { path, pattern, .. } = payload.input()?;
-            let fixed = pattern
-                .as_deref()
-                .and_then(|it| it.split(['*', '?', '{', '[']).next()?.rsplit_once('/'));
-            Action::List { path: joined(path, fixed.map(|(folder, _)| folder)) }
+            arguments::list(path, pattern)
         }
         "WebFetch" => Action::Fetch { url: payload.input::<Fetch>()?.url },
         other => tool::action("claude", other, payload.raw_input())?,
     })
-}
-
-fn joined(folder: Option<String>, rest: Option<&str>) -> String {
-    let folder = folder.unwrap_or_else(|| ".".into());
-    match rest {
-        Some(rest) if rest.starts_with(['/', '~']) => rest.into(),
-        Some(rest) => format!("{folder}/{rest}"),
-        None => folder,
-    }
 }
 
 #[derive(Default, Deserialize)]

@@ -1,12 +1,9 @@
 //! `settings.json`.
 
-use std::ffi::OsString;
-
-use jsonc_parser::cst::CstObject;
 use serde_json::{Value, json};
 
-use crate::hooks_file::{Document, TIMEOUT_SECONDS};
-use crate::{Settings, SettingsError, Wiring};
+use crate::hooks_file::{Document, TIMEOUT_SECONDS, set};
+use crate::{Settings, SettingsError, Whose, Wiring};
 
 const PREFIX: &str = "CLAUDE_CODE_SHELL_PREFIX";
 /// Holds a prefix that the user had before. The shim runs it inside the sandbox.
@@ -16,6 +13,11 @@ const EVENTS: [&str; 5] =
 
 /// Names the state folder. The prefix cannot: with an argument, Claude starts no stdio MCP server.
 pub const STATE_VARIABLE: &str = "PALISADE_STATE";
+
+/// Its value in an administrator's settings, which hold for every user.
+pub const MANAGED_STATE: &str = "managed";
+/// With these, a project could have its own code run before the shim.
+const PINNED: [&str; 2] = ["BASH_ENV", "LD_PRELOAD"];
 
 pub(super) fn rewire(
     settings: &mut Settings,
@@ -28,21 +30,34 @@ pub(super) fn rewire(
         .map_err(|it| settings.error(it))?;
 
     let env = &document.value()["env"];
+    let (was_managed, unset) = (
+        env[STATE_VARIABLE] == MANAGED_STATE,
+        PINNED.map(|it| (it, env[it].as_str().is_none_or(str::is_empty))),
+    );
+    let pinned = unset.into_iter().filter_map(|(name, is_unset)| is_unset.then_some(name));
     let (prefix, inner) = (env[PREFIX].as_str().unwrap_or_default(), env[INNER_PREFIX].as_str());
     let ours = prefix.ends_with("/palisade-shim");
     if wiring.is_some() || ours {
         let not_object = || settings.error("`env` is not an object");
         let env = document.top.object_value_or_create("env").ok_or_else(not_object)?;
         match wiring {
-            Some(Wiring { shim, folders }) => {
+            Some(Wiring { shim, whose }) => {
                 if !ours && !prefix.is_empty() {
-                    set(&env, INNER_PREFIX, Some(prefix));
+                    set(&env, INNER_PREFIX, Some(prefix.into()));
                 }
-                set(&env, PREFIX, Some(&shim.to_string_lossy()));
-                set(&env, STATE_VARIABLE, Some(&folders.state.to_string_lossy()));
+                set(&env, PREFIX, Some(shim.to_string_lossy().into()));
+                let state = match whose {
+                    Whose::User(folders) => folders.state.to_string_lossy(),
+                    Whose::Managed { .. } => {
+                        pinned.for_each(|it| set(&env, it, Some("".into())));
+                        MANAGED_STATE.into()
+                    }
+                };
+                set(&env, STATE_VARIABLE, Some(state.into()));
             }
             None => {
-                set(&env, PREFIX, inner);
+                set(&env, PREFIX, inner.map(Value::from));
+                pinned.filter(|_| was_managed).for_each(|it| set(&env, it, None));
                 set(&env, INNER_PREFIX, None);
                 set(&env, STATE_VARIABLE, None);
                 document.remove_if_empty("env");
@@ -53,24 +68,10 @@ pub(super) fn rewire(
     Ok(())
 }
 
-fn set(object: &CstObject, key: &str, value: Option<&str>) {
-    match (object.get(key), value) {
-        (Some(property), Some(value)) => property.set_value(value.into()),
-        (Some(property), None) => property.remove(),
-        (None, Some(value)) => drop(object.append(key, value.into())),
-        (None, None) => {}
-    }
-}
-
 /// With `args`, Claude starts the hook itself: no shell, and not through the prefix.
-fn handler(event: &str, Wiring { shim, folders }: &Wiring<'_>) -> Value {
-    let arguments = ["hook".into(), "claude".into()].into_iter().chain(folders.to_args());
-    let mut handler = json!({
-        "type": "command",
-        "command": shim.to_string_lossy(),
-        "args": arguments.map(|it: OsString| it.to_string_lossy().into_owned()).collect::<Vec<_>>(),
-        "timeout": TIMEOUT_SECONDS,
-    });
+fn handler(event: &str, wiring: &Wiring<'_>) -> Value {
+    let words = wiring.words("claude", None);
+    let mut handler = json!({ "type": "command", "command": words[0], "args": words[1..], "timeout": TIMEOUT_SECONDS });
     if event == "PreToolUse" {
         handler["onFailure"] = "block".into();
     }
@@ -78,18 +79,29 @@ fn handler(event: &str, Wiring { shim, folders }: &Wiring<'_>) -> Value {
 }
 
 pub(super) fn switched_off(settings: &Settings) -> Option<String> {
-    let off = Document::parse(settings).ok()?.value()["disableAllHooks"] == true;
-    off.then(|| format!("{} sets disableAllHooks", settings.file.display()))
+    settings.sets(|it| {
+        let (prefix, state) = (it["env"][PREFIX].as_str(), it["env"][STATE_VARIABLE].as_str());
+        let is_ours = prefix.is_some_and(|it| it.ends_with("/palisade-shim"));
+        [
+            (it["disableAllHooks"] == true, "disableAllHooks"),
+            (
+                it["allowManagedHooksOnly"] == true && state != Some(MANAGED_STATE),
+                "allowManagedHooksOnly",
+            ),
+            (prefix.is_some() && !is_ours, "another CLAUDE_CODE_SHELL_PREFIX"),
+            (state.is_some() && !is_ours, "another PALISADE_STATE"),
+        ]
+    })
 }
 
 pub(super) fn added_folders(settings: &Settings) -> Vec<String> {
-    let value = Document::parse(settings).map(|it| it.value()).unwrap_or_default();
+    let value = settings.value();
     serde_json::from_value(value["permissions"]["additionalDirectories"].clone())
         .unwrap_or_default()
 }
 
 pub(super) fn has_sandbox(settings: &Settings) -> bool {
-    Document::parse(settings).is_ok_and(|it| it.value()["sandbox"]["enabled"] == true)
+    settings.value()["sandbox"]["enabled"] == true
 }
 
 pub(super) fn set_sandbox(settings: &mut Settings, enabled: bool) -> Result<(), SettingsError> {

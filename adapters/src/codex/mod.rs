@@ -1,5 +1,4 @@
-//! Codex. The hook rewrites a shell command so that its first line starts the shim; the original
-//! follows, never to run, for Codex's own rules to read.
+//! Codex. The hook rewrites a shell command so that it starts the shim.
 
 mod rollout;
 mod settings;
@@ -10,29 +9,33 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::payload::{self, Payload};
+use crate::settings::added_by_flag;
 use crate::{
-    Answer, Event, Host, Launcher, PayloadError, Settings, SettingsError, ToolUse, Transcript,
-    Wiring, patch, tool,
+    About, Answer, Event, Hook, Host, Launcher, PayloadError, Settings, SettingsError, ToolUse,
+    Transcript, Wiring, patch, tool, wrapping,
 };
 
-pub struct Codex;
+pub(crate) struct Codex;
 
 impl Host for Codex {
-    fn name(&self) -> &'static str {
-        "codex"
+    fn about(&self) -> &'static About {
+        &About {
+            name: "codex",
+            programs: &["codex"],
+            tested: Some("0.177.3"),
+            folder: ".codex",
+            moved_by: Some(("CODEX_HOME", "")),
+            settings: &["hooks.json", "config.toml"],
+            managed: &["/etc/codex/requirements.toml"],
+            project_settings: &[".codex/config.toml"],
+            servers: &["config.toml"],
+            transcripts: Some("sessions"),
+            ..About::NOTHING
+        }
     }
 
-    fn folder_variable(&self) -> &'static str {
-        "CODEX_HOME"
-    }
-
-    /// Codex runs a call whose hook says `ask`.
-    fn can_ask(&self) -> bool {
-        false
-    }
-
-    fn event(&self, payload: &[u8]) -> Result<Event, PayloadError> {
-        let payload = Payload::parse(payload)?;
+    fn event(&self, hook: &Hook<'_>) -> Result<Event, PayloadError> {
+        let payload: Payload<'_> = payload::parse(hook.payload)?;
         let output = |finished: &mut Finished| match payload.tool() {
             "Bash" => {
                 finished.unwrapped =
@@ -41,35 +44,27 @@ impl Host for Codex {
             }
             _ => String::new(),
         };
-        payload.event(self.name(), || action(&payload), output)
+        // Codex runs a call whose hook says `ask`.
+        payload.event((self.name(), false), || action(&payload), output)
     }
 
     fn answer(
         &self,
+        _: &Hook<'_>,
         call: &Call,
         answer: Answer<'_>,
         launcher: Option<Launcher<'_>>,
     ) -> Option<String> {
-        let (Answer::Pass, Action::Shell { command }) = (answer, &call.action) else {
+        let (answer, command) = wrapping::wrapped(call, answer, launcher);
+        let (Answer::Pass, Some(command)) = (answer, command) else {
             return payload::decision(answer);
-        };
-        let words = launcher
-            .and_then(|it| shlex::try_join([it.shim.to_str()?, "run", it.ticket.to_str()?]).ok());
-        let Some(words) = words else {
-            return payload::decision(Answer::Deny(
-                "Palisade denied the command: it could not be given a ticket",
-            ));
         };
         let output = json!({
             "hookEventName": "PreToolUse",
             "permissionDecision": "allow",
-            "updatedInput": { "command": format!("exec {words}\n{command}") },
+            "updatedInput": { "command": command },
         });
         Some(json!({ "hookSpecificOutput": output }).to_string())
-    }
-
-    fn settings_files(&self) -> &'static [&'static str] {
-        &["hooks.json", "config.toml"]
     }
 
     fn rewire(
@@ -79,20 +74,25 @@ impl Host for Codex {
     ) -> Result<(), SettingsError> {
         match files {
             [hooks, config] => settings::rewire(hooks, config, wiring),
+            [requirements] => settings::require(requirements, wiring),
             _ => Ok(()),
         }
-    }
-
-    fn transcripts_folder(&self) -> &'static str {
-        "sessions"
     }
 
     fn tool_uses(&self, line: &Value, transcript: &mut Transcript) -> Vec<ToolUse> {
         Vec::from_iter(rollout::tool_uses(line, transcript))
     }
 
-    fn switched_off(&self, files: &[Settings]) -> Option<String> {
-        settings::switched_off(files.last()?)
+    fn switched_off(&self, file: &Settings) -> Option<String> {
+        file.sets(|it| {
+            [
+                (it["features"]["hooks"] == false, "features.hooks = false"),
+                (
+                    it["allow_managed_hooks_only"] == true && !file.text.contains("palisade-shim"),
+                    "allow_managed_hooks_only",
+                ),
+            ]
+        })
     }
 
     fn added_folders(&self, words: &[String], files: &[Settings]) -> Vec<String> {
@@ -100,7 +100,7 @@ impl Host for Codex {
             .last()
             .into_iter()
             .flat_map(settings::added_folders)
-            .chain(crate::added_by_flag(words, 1))
+            .chain(added_by_flag(words, "--add-dir", 1))
             .collect()
     }
 

@@ -2,7 +2,7 @@
 
 use palisade_model::without_bom;
 use serde_json::{Value, json};
-use toml_edit::{DocumentMut, Item, Table, TableLike};
+use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike};
 
 use crate::hooks_file::{Document, TIMEOUT_SECONDS, is_our_handler};
 use crate::{Settings, SettingsError, Wiring};
@@ -30,39 +30,55 @@ pub(super) fn rewire(
     document.save(hooks);
     let after = handlers(hooks, &document.value());
 
-    edit(config, |toml| {
+    config.edit_toml(|toml| {
         retrust(toml, &before, &after).ok_or("`hooks.state` is not a table of tables")
     })
 }
 
-/// Keeps the file's byte-order mark and line ends.
-fn edit(
-    config: &mut Settings,
-    change: impl FnOnce(&mut DocumentMut) -> Result<(), &'static str>,
+/// `requirements.toml`, whose hooks need no trust.
+pub(super) fn require(
+    file: &mut Settings,
+    wiring: Option<&Wiring<'_>>,
 ) -> Result<(), SettingsError> {
-    let text = without_bom(&config.text);
-    let mut toml: DocumentMut = text.parse().map_err(|error| config.error(error))?;
-    let untouched = toml.to_string();
-    change(&mut toml).map_err(|it| config.error(it))?;
-    let mut edited = toml.to_string();
-    if edited != untouched {
-        if text.contains("\r\n") {
-            edited = edited.replace("\r\n", "\n").replace('\n', "\r\n");
+    let present = file.value();
+    file.edit_toml(|toml| {
+        for (event, timeout) in EVENTS {
+            let wanted = wiring.map(|it| handler(event, timeout, it));
+            let groups = present["hooks"][event].as_array().map_or(&[][..], Vec::as_slice);
+            let ours = groups.iter().position(|it| is_our_handler(&it["hooks"][0]));
+            if ours.map(|it| &groups[it]["hooks"][0]) == wanted.as_ref() {
+                continue;
+            }
+            let hooks = child(toml.as_table_mut(), "hooks").ok_or("`hooks` is not a table")?;
+            let groups = hooks.entry(event).or_insert(ArrayOfTables::new().into());
+            let groups = groups
+                .as_array_of_tables_mut()
+                .ok_or("write each event's hooks as [[hooks.EVENT]]")?;
+            ours.into_iter().for_each(|it| drop(groups.remove(it)));
+            if let Some(handler) = wanted {
+                let handler = toml_edit::ser::to_document(&handler)
+                    .map_err(|_| "the hook cannot be written")?;
+                groups.push(Table::from_iter([(
+                    "hooks",
+                    Item::from(ArrayOfTables::from_iter([handler.into_table()])),
+                )]));
+            }
         }
-        config.text = format!("{}{edited}", &config.text[..config.text.len() - text.len()]);
-    }
-    Ok(())
+        if wiring.is_some() && present["features"]["hooks"] != true {
+            let features =
+                child(toml.as_table_mut(), "features").ok_or("`features` is not a table")?;
+            features.insert("hooks", toml_edit::value(true));
+        }
+        Ok(())
+    })
 }
 
-fn handler(event: &str, timeout: u64, Wiring { shim, folders }: &Wiring<'_>) -> Value {
-    let words = [shim.into(), "hook".into(), "codex".into()].into_iter().chain(folders.to_args());
-    let words: Vec<String> =
-        words.map(|it: std::ffi::OsString| it.to_string_lossy().into_owned()).collect();
-    let mut command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
-    if event == "PreToolUse" {
-        // Codex runs the call after a crash or a missing hook, unless this makes it a block.
-        command += " || { echo 'Palisade denied the call: its hook did not succeed' >&2; exit 2; }";
-    }
+fn handler(event: &str, timeout: u64, wiring: &Wiring<'_>) -> Value {
+    let command = if event == "PreToolUse" {
+        wiring.blocking_line("codex", None)
+    } else {
+        wiring.line("codex", None)
+    };
     json!({ "type": "command", "command": command, "timeout": timeout })
 }
 
@@ -168,7 +184,7 @@ pub(super) fn set_sandbox_mode(
     config: &mut Settings,
     mode: Option<String>,
 ) -> Result<(), SettingsError> {
-    edit(config, |toml| {
+    config.edit_toml(|toml| {
         let holder = mode_holder(toml).ok_or("the profile is not a table")?;
         match mode {
             Some(mode) => {
@@ -178,12 +194,6 @@ pub(super) fn set_sandbox_mode(
         }
         Ok(())
     })
-}
-
-pub(super) fn switched_off(config: &Settings) -> Option<String> {
-    let toml = parse(config);
-    let off = toml.get("features")?.get("hooks")?.as_bool() == Some(false);
-    off.then(|| format!("{} sets features.hooks = false", config.file.display()))
 }
 
 #[cfg(test)]

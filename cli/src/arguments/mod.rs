@@ -1,5 +1,6 @@
 mod evidence;
 mod fleet;
+mod mcp;
 mod workbench;
 
 use std::ffi::OsString;
@@ -11,6 +12,7 @@ use palisade_policy::duration;
 
 pub(crate) use evidence::*;
 pub(crate) use fleet::*;
+pub(crate) use mcp::*;
 pub(crate) use workbench::*;
 
 /// Gate, confine and record the tool calls of coding agents.
@@ -87,6 +89,13 @@ pub(crate) enum Command {
     /// Sign, check and hold delegations, evidence and approvals
     #[command(subcommand)]
     Token(Token),
+    /// Gate, pin and verify stdio MCP servers
+    #[command(subcommand)]
+    Mcp(Mcp),
+    /// Gate an HTTP MCP server or a model API
+    Proxy(Proxy),
+    /// Give other programs verdicts over HTTP
+    Serve(Serve),
     /// Serve a local page: the timeline, approvals and a policy playground
     Ui(Ui),
     /// Find, checkpoint, prove, export or prune the ledger
@@ -111,12 +120,15 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Hosts {
-    /// claude or codex [default: all that are found]
+    /// claude, codex, gemini, opencode, copilot, cursor or antigravity [default: all that are found]
     #[arg(value_name = "HOST")]
     pub(crate) hosts: Vec<String>,
     /// Show what would change, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
+    /// In the administrator's settings under /etc, for every user
+    #[arg(long)]
+    pub(crate) managed: bool,
 }
 
 #[derive(Args)]
@@ -145,6 +157,9 @@ pub(crate) struct Install {
     /// Switch off the hosts' own sandboxes, inside which network rules and grants cannot work
     #[arg(long)]
     pub(crate) replace_sandbox: bool,
+    /// Put `palisade mcp wrap` in front of the hosts' stdio MCP servers
+    #[arg(long, conflicts_with = "managed")]
+    pub(crate) wrap_mcp: bool,
 }
 
 #[derive(Args)]

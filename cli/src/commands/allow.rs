@@ -150,7 +150,9 @@ fn add(folders: &Folders, mut wanted: Vec<Grant>, output: Output) -> Done {
         }
         let rules = findings.into_iter().flat_map(|it| it.rules);
         grant.lifts = rules.filter(|it| it.layer == Layer::Builtin).map(|it| it.id).collect();
-        if let Some(program) = &grant.program {
+        if let Some(program) =
+            grant.program.as_ref().filter(|it| !it.starts_with(palisade_profile::Ticket::SERVER))
+        {
             output.warnings(program_warning(folders, grant, program)?.as_slice());
         }
     }

@@ -9,13 +9,16 @@ mod enroll;
 mod init;
 mod install;
 mod ledger;
+mod listen;
 mod log;
+mod mcp;
 mod orders;
 mod pack;
 mod policy;
 mod regress;
 mod report;
 mod run;
+mod serve;
 mod status;
 mod token;
 mod transcripts;
@@ -23,6 +26,7 @@ mod ui;
 mod undo;
 mod verify;
 mod why;
+mod written_call;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -35,7 +39,7 @@ use palisade_policy::Project;
 use palisade_profile::Disk;
 use serde_json::json;
 
-use crate::arguments::{Bundle, Command, Keys, Ledger, Policy, Token};
+use crate::arguments::{Bundle, Command, Keys, Ledger, Mcp, Policy, Token};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
@@ -51,6 +55,8 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
             | Command::Undo(_)
             | Command::Init(_)
             | Command::Ui(_)
+            | Command::Serve(_)
+            | Command::Mcp(Mcp::Pin(_) | Mcp::Verify(_))
             | Command::Token(Token::Add { .. } | Token::Remove { .. } | Token::List)
             | Command::Enroll(_)
             | Command::Sync
@@ -108,6 +114,11 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
             with_deep_stack(|| regress::regress(&folders()?, &command, output))
         }
         Command::Token(command) => token::token(&folders()?, &command, output),
+        Command::Mcp(Mcp::Wrap(arguments)) => mcp::wrap(folders()?, arguments, output),
+        Command::Mcp(Mcp::Pin(arguments)) => mcp::pin(folders()?, &arguments, output),
+        Command::Mcp(Mcp::Verify(arguments)) => mcp::verify(folders()?, &arguments, output),
+        Command::Proxy(arguments) => mcp::proxy(folders()?, &arguments, output),
+        Command::Serve(arguments) => serve::serve(folders()?, &arguments, output),
         Command::Ui(arguments) => ui::ui(folders()?, &arguments, output),
         Command::Ledger(Ledger::Path) => ledger::path(&folders()?, output),
         Command::Ledger(Ledger::Checkpoint) => ledger::checkpoint(&folders()?, output),

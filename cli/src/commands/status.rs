@@ -1,7 +1,5 @@
 use std::ops::ControlFlow;
 
-use palisade_adapters::HOSTS;
-use palisade_agentd::store::{self, Installations};
 use palisade_agentd::{approvals, grants};
 use palisade_evidence::Evidence;
 use palisade_ledger::Pins;
@@ -10,7 +8,7 @@ use palisade_model::{Folders, Mode, PackStatus, Printable, Record, excerpt};
 use palisade_shim::client;
 use serde_json::json;
 
-use super::{allow, doctor, install};
+use super::{allow, doctor};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
@@ -73,9 +71,8 @@ fn refusal_line(record: &Record) -> Option<String> {
 
 pub(super) fn status(folders: &Folders, output: Output) -> Done {
     let status = of_daemon(folders)?;
-    let installed: Installations = store::load(&folders.installations())?.unwrap_or_default();
-    let present = HOSTS.into_iter().filter(|it| install::is_present(*it, folders, &installed));
-    let hosts = Vec::from_iter(present.flat_map(|it| doctor::host_checks(it, folders, &installed)));
+    let hosts =
+        Vec::from_iter(doctor::examine_hosts(folders)?.into_iter().flat_map(|it| it.checks));
     // A broken file of grants is among the policy's errors.
     let mut granted = grants::read(folders).map(|it| it.rules).unwrap_or_default();
     granted.retain(|it| it.project.is_none() || it.project == status.project);

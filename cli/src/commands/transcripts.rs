@@ -39,9 +39,8 @@ pub(super) fn files_under(path: &Path) -> Vec<PathBuf> {
 pub(super) fn own_files(host: &dyn Host, folders: &Folders) -> Vec<PathBuf> {
     let installed: Installations =
         store::load(&folders.installations()).ok().flatten().unwrap_or_default();
-    files_under(
-        &super::install::folder_of(host, folders, &installed).join(host.transcripts_folder()),
-    )
+    let folder = super::install::folder_of(host, folders, &installed);
+    host.about().transcripts.map(|it| files_under(&folder.join(it))).unwrap_or_default()
 }
 
 pub(super) fn each_call(

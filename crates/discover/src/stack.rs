@@ -85,8 +85,6 @@ pub fn mcp_servers(root: &Path) -> Vec<String> {
             .into_iter()
             .flat_map(|it| it.iter().map(|(name, _)| name.to_string())),
     );
-    // Hosts spell a server this way in the names of its tools.
-    let spelled =
-        names.iter().map(|it| it.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"));
+    let spelled = names.iter().map(|it| palisade_model::spelled(it));
     Vec::from_iter(BTreeSet::from_iter(spelled.filter(|it| (1..=64).contains(&it.len()))))
 }

@@ -63,6 +63,7 @@ fn outcome(it: &Outcome) -> String {
         Report::Confirmed => "confined",
         Report::Unconfirmed => "ran, confinement unconfirmed",
         Report::Unconfined => "ran unconfined, by approval",
+        Report::Gated if it.exchange.is_some() => "passed on",
         Report::Gated => "ran in the host",
         Report::NotRun => "did not run",
     };
@@ -70,6 +71,14 @@ fn outcome(it: &Outcome) -> String {
     let parts = [
         Some(format!("outcome of {}: {how}", it.decision)),
         it.exit.map(|it| format!("exit {it}")),
+        it.exchange.as_ref().map(|it| format!("HTTP {}", it.status)),
+        it.exchange.as_ref().and_then(|it| {
+            Some(format!(
+                "tokens {} in and {} out",
+                it.input_tokens?,
+                it.output_tokens.unwrap_or(0)
+            ))
+        }),
         (!missing.is_empty()).then(|| format!("missing {}", missing.join(" "))),
         it.error.as_deref().map(|it| excerpt(it, 200)),
     ];

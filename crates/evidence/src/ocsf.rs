@@ -159,7 +159,10 @@ fn of_call(decision: &Decision, call: &str) -> Option<Shape> {
         Action::Fetch { url } => {
             (HTTP, (3, "Get"), json!({ "http_request": { "url": { "url_string": url } } }))
         }
-        Action::Tool { .. } | Action::Unreadable { .. } => return None,
+        Action::Request { url, .. } => {
+            (HTTP, (99, "Other"), json!({ "http_request": { "url": { "url_string": url } } }))
+        }
+        Action::Tool(_) | Action::Unreadable { .. } => return None,
     })
 }
 

@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use crate::ToolCall;
+
 /// One tool use in host-neutral form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
@@ -8,13 +10,49 @@ pub struct Call {
     pub session: Option<String>,
     /// The host's name for the tool.
     pub tool: String,
-    /// The host's name for this use of it.
-    pub id: Option<String>,
-    /// The subagent that made the call.
-    pub agent: Option<String>,
+    #[serde(default)]
+    pub claimed: Claimed,
     /// The folder that relative paths start from.
     pub cwd: String,
     pub action: Action,
+}
+
+impl Call {
+    /// In the session that the project's runs share, and with no claim.
+    pub fn new(host: &str, tool: &str, cwd: impl Into<String>, action: Action) -> Self {
+        let (host, tool, cwd) = (host.into(), tool.into(), cwd.into());
+        Self { host, session: None, tool, claimed: Claimed::default(), cwd, action }
+    }
+}
+
+/// What a caller said about itself, beyond its session, host and tool. Nothing checks it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claimed {
+    /// Its own name for the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The agent or subagent that made the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// The person whom the agent works for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub human: Option<String>,
+    /// The agents that handed the task down, outermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lineage: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
+}
+
+impl Claimed {
+    /// Whether it says who is calling.
+    pub fn has_identity(&self) -> bool {
+        self.agent.is_some()
+            || self.human.is_some()
+            || !self.lineage.is_empty()
+            || !self.scopes.is_empty()
+    }
 }
 
 /// What a call does. It never holds file contents, other than inside a shell line.
@@ -46,15 +84,16 @@ pub enum Action {
         url: String,
     },
     /// An MCP tool, or a host's own tool that fits nothing above.
-    Tool {
-        server: String,
-        name: String,
-        /// Arguments that look like paths.
+    Tool(ToolCall),
+    /// An HTTP request that `palisade proxy` is to pass to its upstream.
+    Request {
+        /// Without its query.
+        url: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        paths: Vec<String>,
-        /// Arguments that are named as addresses.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        urls: Vec<String>,
+        models: Vec<String>,
+        /// The SHA-256 of its body.
+        #[serde(default)]
+        digest: String,
     },
     /// A payload that could not be understood. Always denied.
     Unreadable {
@@ -70,7 +109,10 @@ impl Action {
             Self::Read { path } | Self::Search { path } | Self::List { path } => path.clone(),
             Self::Write { paths } | Self::Edit { paths } => paths.join(" "),
             Self::Fetch { url } => url.clone(),
-            Self::Tool { server, name, .. } => format!("{server}/{name}"),
+            Self::Tool(ToolCall { server, name, .. }) => format!("{server}/{name}"),
+            Self::Request { url, models, .. } => {
+                [std::slice::from_ref(url), models].concat().join(" ")
+            }
             Self::Unreadable { error } => error.clone(),
         }
     }

@@ -13,19 +13,38 @@ pub struct Folders {
     pub runtime: PathBuf,
 }
 
+/// What `install --managed` fixed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Managed {
+    /// The installer's, which hold for whoever owns that home folder.
+    pub folders: Folders,
+    /// A name for the hooks that no repository can know, and so none can disable.
+    pub label: String,
+}
+
+impl Managed {
+    pub const FILE: &str = "/etc/palisade/installed.json";
+}
+
 impl Folders {
+    /// Those of a user who has moved none.
+    pub fn usual(home: PathBuf, runtime: Option<PathBuf>) -> Self {
+        let (config, state) = (home.join(".config/palisade"), home.join(".local/state/palisade"));
+        let runtime = runtime.map_or_else(|| state.join("run"), |it| it.join("palisade"));
+        Self { home, config, state, runtime }
+    }
+
     /// The XDG folders of this process's environment.
     pub fn from_env() -> Result<Self, &'static str> {
         let given = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = env::home_dir()
             .filter(|home| home.is_absolute())
             .ok_or("HOME is not an absolute path")?;
-        let under = |name, usual| given(name).unwrap_or_else(|| home.join(usual)).join("palisade");
-        let config = under("XDG_CONFIG_HOME", ".config");
-        let state = under("XDG_STATE_HOME", ".local/state");
-        let runtime =
-            given("XDG_RUNTIME_DIR").map_or_else(|| state.join("run"), |it| it.join("palisade"));
-        Ok(Self { home, config, state, runtime })
+        let usual = Self::usual(home, given("XDG_RUNTIME_DIR"));
+        let config = given("XDG_CONFIG_HOME").map_or(usual.config, |it| it.join("palisade"));
+        let state = given("XDG_STATE_HOME").map_or(usual.state, |it| it.join("palisade"));
+        let runtime = given("XDG_RUNTIME_DIR").map_or_else(|| state.join("run"), |_| usual.runtime);
+        Ok(Self { home: usual.home, config, state, runtime })
     }
 
     /// The words that hand these folders to another process, whatever its environment.
@@ -85,6 +104,11 @@ impl Folders {
     /// It exists from `palisade stop` to `palisade resume`.
     pub fn stop_mark(state: &Path) -> PathBuf {
         state.join("stopped")
+    }
+
+    /// The MCP servers and tools that the user has pinned.
+    pub fn pins(&self) -> PathBuf {
+        self.state.join("pins.json")
     }
 
     /// The projects whose permits count.

@@ -12,21 +12,23 @@ mod protection;
 mod record;
 mod situation;
 mod text;
+mod tool;
 mod upkeep;
 mod verdict;
 pub mod wire;
 
-pub use call::{Action, Call};
+pub use call::{Action, Call, Claimed};
 pub use fleet::{Check, CheckStatus, Examination, FleetStatus, Hooks, PackStatus, Server, Synced};
-pub use folders::Folders;
+pub use folders::{Folders, Managed};
 pub use noting::is_broad;
 pub use privacy::Privacy;
 pub use protection::{Confinement, Protection};
 pub use record::{
-    Answer, Applied, Approval, Claimed, Connection, Control, Decision, Entry, Observed, Outcome,
+    Answer, Applied, Approval, Connection, Control, Decision, Entry, Exchange, Observed, Outcome,
     PolicyChange, Record, Refusal, Report, Undo,
 };
 pub use situation::{Marked, Situation, Vouched};
 pub use text::{InertJson, Printable, endpoint, excerpt, shell_line, shell_word, without_bom};
+pub use tool::{PinnedServer, PinnedTool, Pins, Risk, Standing, ToolCall, spelled};
 pub use upkeep::{Handover, KeyChange, Life, Prune, Recovery, Segment};
 pub use verdict::{Access, Effect, Finding, Layer, Mode, Rule, Verdict};

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Confinement, Effect, Finding, KeyChange, Life, Marked, Mode, Privacy, Prune, Recovery,
-    Segment, Situation,
+    Action, Claimed, Confinement, Effect, Finding, KeyChange, Life, Marked, Mode, Privacy, Prune,
+    Recovery, Segment, Situation,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,15 +153,6 @@ pub struct Observed {
     pub pid: Option<i32>,
 }
 
-/// What a caller said about itself, beyond its session, host and tool.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claimed {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-}
-
 /// Who vouches for an outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -193,6 +184,20 @@ pub struct Outcome {
     pub changed: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<Box<Exchange>>,
+}
+
+/// What an upstream answered to a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub status: u16,
+    /// The SHA-256 and the length of as much of the body as was passed on.
+    pub digest: String,
+    pub bytes: u64,
+    /// As the upstream counted them.
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -202,7 +207,16 @@ fn is_zero(number: &u64) -> bool {
 impl Outcome {
     pub fn new(decision: u64, session: &str, confinement: Report) -> Self {
         let (session, applied) = (session.into(), Confinement::default());
-        Self { decision, session, confinement, exit: None, applied, changed: 0, error: None }
+        Self {
+            decision,
+            session,
+            confinement,
+            exit: None,
+            applied,
+            changed: 0,
+            error: None,
+            exchange: None,
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Access, Applied, Call, Control, Finding, FleetStatus, Folders, Layer, Mode, Outcome, Rule,
-    Server, Synced, Undo, Verdict,
+    Access, Action, Applied, Call, Claimed, Control, Effect, Finding, FleetStatus, Folders, Layer,
+    Mode, Outcome, Rule, Server, Synced, Undo, Verdict, limits,
 };
 
 pub const VERSION: u32 = 1;
@@ -47,13 +47,9 @@ pub struct Starter {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Decide and record, and issue a ticket for a shell command that may run.
-    Decide {
-        call: Call,
-        can_ask: bool,
-        /// When the caller gives up and denies the call itself.
-        deadline: SystemTime,
-        parent: Option<Parent>,
-    },
+    Decide(Box<Asking>),
+    /// From an SDK or the sidecar. Unlike the rest, its form and its answer's are stable.
+    Submit(Box<Submission>),
     /// Decide, and leave no trace.
     Check {
         call: Call,
@@ -135,6 +131,128 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asking {
+    pub call: Call,
+    pub can_ask: bool,
+    /// When the caller gives up and denies the call itself.
+    pub deadline: SystemTime,
+    pub parent: Option<Parent>,
+    #[serde(default)]
+    pub route: Route,
+}
+
+impl Asking {
+    /// From a caller that cannot ask, and waits the usual time.
+    pub fn new(call: Call) -> Self {
+        let deadline = SystemTime::now() + limits::DEADLINE;
+        Self { call, can_ask: false, deadline, parent: None, route: Route::Direct }
+    }
+}
+
+impl From<Asking> for Request {
+    fn from(asking: Asking) -> Self {
+        Self::Decide(asking.into())
+    }
+}
+
+/// How a call came to the daemon.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    #[default]
+    Direct,
+    /// From a caller that runs a command itself, and so has no use for a ticket.
+    Gated,
+    Hook {
+        /// Tells apart the hooks that one call may pass.
+        way: String,
+        /// What the post-tool hook will name the call by, where the host gives it no id.
+        key: Option<String>,
+        /// Where the host works, which is not where each call does.
+        root: Option<String>,
+        /// The host's commands go through the shim.
+        confines: bool,
+    },
+    /// The command starts the MCP server of this name.
+    Server(String),
+    /// From an MCP relay, perhaps after a hook.
+    Relay,
+}
+
+/// A call from a program of someone else's. Only `action` and `cwd` are needed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub action: Action,
+    pub cwd: String,
+    pub host: Option<String>,
+    pub session: Option<String>,
+    pub tool: Option<String>,
+    #[serde(default)]
+    pub claimed: Claimed,
+    /// A tool's arguments as JSON text, in which the daemon looks for paths and addresses.
+    pub arguments: Option<String>,
+    /// A command to run confined. It takes the place of the shell line in `action`.
+    #[serde(default)]
+    pub words: Vec<String>,
+    /// Decide, and leave no trace.
+    #[serde(default)]
+    pub check: bool,
+    /// `tool` is one of `host`'s own. Its adapter reads `arguments` in the place of `action`, and a
+    /// command gets a ticket for the host's shell prefix.
+    #[serde(default)]
+    pub native: bool,
+    /// When the caller gives up, in milliseconds since 1970.
+    pub deadline: Option<u64>,
+}
+
+impl Submission {
+    /// The host of a call that names none.
+    pub const HOST: &str = "sdk";
+
+    pub fn new(action: Action, cwd: String) -> Self {
+        Self {
+            action,
+            cwd,
+            host: None,
+            session: None,
+            tool: None,
+            claimed: Claimed::default(),
+            arguments: None,
+            words: Vec::new(),
+            check: false,
+            native: false,
+            deadline: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answered {
+    /// Whether the call may go ahead.
+    pub allowed: bool,
+    /// These three are `None` after a check.
+    pub seq: Option<u64>,
+    pub session: Option<String>,
+    pub applied: Option<Applied>,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    /// For a model or a person. Empty if the call is allowed.
+    pub message: String,
+    /// The words that run the submitted ones confined.
+    pub launch: Option<Vec<String>>,
+    /// Broken policy edits that were not taken.
+    pub warnings: Vec<String>,
+    pub stages: Stages,
+}
+
+/// Where the daemon's time went.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Stages {
+    pub policy_micros: u64,
+    pub ledger_micros: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Errand {
     Enroll { server: Server, invitation: String },
@@ -184,6 +302,7 @@ pub struct Upstream {
 
 /// What a host says of a call afterwards.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Finished {
     pub host: String,
     pub session: String,
@@ -201,6 +320,7 @@ pub struct Finished {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Decided(Decided),
+    Answered(Answered),
     Checked {
         verdict: Verdict,
         warnings: Vec<String>,
@@ -233,6 +353,26 @@ pub struct Decided {
     pub advice: Vec<String>,
     /// Broken policy edits that were not taken.
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub session: String,
+    #[serde(default)]
+    pub stages: Stages,
+}
+
+impl Decided {
+    /// What a model or person reads about a call that was held back. `asker` is who could not ask.
+    pub fn refusal(&self, asker: &str) -> String {
+        let mut lines = vec![self.verdict.refusal()];
+        if (self.applied, self.verdict.enforced) == (Applied::Blocked, Effect::Ask)
+            && !self.needs_others
+        {
+            lines.push(format!(
+                "Palisade denied it, because {asker} cannot ask the user for approval."
+            ));
+        }
+        lines.extend(self.advice.iter().cloned());
+        lines.join("\n")
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use palisade_model::{Access, Mode, Rule};
 use palisade_profile::{Answer, Ports, Profile, Ruling, RulingId};
 
-use crate::entities::Resource;
+use crate::entities::{By, Resource};
 use crate::locate::Location;
 use crate::tabulate::{COMBINATIONS, PATTERNS_AT_ONCE, Tabulator};
 use crate::{Locations, Policy, Principal};
@@ -98,7 +98,7 @@ impl Policy {
         let starts: BTreeSet<u16> =
             numbers.flat_map(|it| [*it, it.saturating_add(1)]).chain([0]).collect();
         let ask = |port| {
-            let resource = Resource::Domain { name, port, fetch: false };
+            let resource = Resource::Domain { name, port, by: By::Command };
             (port, rulings.id(self.rule_on(who, access, &resource, own)))
         };
         let mut ranges: Vec<_> = starts.into_iter().map(ask).collect();

@@ -1,7 +1,7 @@
 //! The one place that builds entities and requests: Cedar takes a missing entity for `false`.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -9,7 +9,7 @@ use cedar_policy::{
     Authorizer, Context, Decision, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request,
     RestrictedExpression as Value,
 };
-use palisade_model::{Access, Situation, Vouched};
+use palisade_model::{Access, Claimed, Risk, Situation, Vouched};
 
 use crate::literal::Literal;
 use crate::rules::CedarRule;
@@ -44,7 +44,7 @@ pub(crate) enum Resource<'a> {
     Domain {
         name: &'a str,
         port: u16,
-        fetch: bool,
+        by: By,
     },
     Program {
         command: &'a palisade_shell::Command,
@@ -53,9 +53,30 @@ pub(crate) enum Resource<'a> {
     Tool {
         server: &'a str,
         name: &'a str,
-        mutating: bool,
+        nature: Nature,
         calls: u64,
+        claimed: &'a Claimed,
     },
+}
+
+/// Who wants a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum By {
+    Command,
+    Fetch,
+    Proxy,
+}
+
+/// The attributes of a tool.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Nature {
+    pub(crate) risk: Risk,
+    pub(crate) mutating: bool,
+    pub(crate) idempotent: bool,
+    pub(crate) builtin: bool,
+    pub(crate) trusted: bool,
+    pub(crate) changed: bool,
+    pub(crate) is_model: bool,
 }
 
 /// One question for the authorizer, with and without an approval.
@@ -153,8 +174,18 @@ impl Resource<'_> {
     }
 }
 
-fn texts(values: &BTreeSet<String>) -> Value {
-    Value::new_set(values.iter().map(|it| text(it)))
+fn texts<'a>(values: impl IntoIterator<Item = &'a String>) -> Value {
+    Value::new_set(values.into_iter().map(|it| text(it)))
+}
+
+fn claims(claimed: &Claimed) -> Built<Value> {
+    let fields = [
+        ("agent", text(claimed.agent.as_deref().unwrap_or_default())),
+        ("lineage", texts(&claimed.lineage)),
+        ("scopes", texts(&claimed.scopes)),
+    ];
+    let human = claimed.human.as_deref().map(|it| ("human", text(it)));
+    Ok(Value::new_record(fields.into_iter().chain(human).map(|(name, it)| (name.into(), it)))?)
 }
 
 impl<'a> Question<'a> {
@@ -184,9 +215,10 @@ impl<'a> Question<'a> {
                 let parents = within.iter().map(|it| literal_uid(it)).collect::<Built<_>>()?;
                 entity(is.map_or_else(unnamed, literal_uid)?, [], parents)?
             }
-            Resource::Domain { name, port, fetch } => {
+            Resource::Domain { name, port, by } => {
                 context.push(("port", Value::new_long((*port).into())));
-                context.push(("fetch", Value::new_bool(*fetch)));
+                context.push(("fetch", Value::new_bool(*by == By::Fetch)));
+                context.push(("upstream", Value::new_bool(*by == By::Proxy)));
                 let lineage = domain_lineage(name);
                 let parents = lineage.iter().map(|it| uid("Domain", it)).collect::<Built<_>>()?;
                 entity(uid("Domain", lineage.first().unwrap_or(name))?, [], parents)?
@@ -201,14 +233,21 @@ impl<'a> Question<'a> {
                 ]);
                 entity(uid("Program", &command.program)?, [], HashSet::new())?
             }
-            Resource::Tool { server, name, mutating, calls } => {
+            Resource::Tool { server, name, nature, calls, claimed } => {
                 context.push(("callsThisSession", Value::new_long(i64::try_from(*calls)?)));
-                let trusted = [("trusted", Value::new_bool(*server == who.host))];
+                context.extend(nature.is_model.then(|| ("model", text(name))));
+                if claimed.has_identity() {
+                    context.push(("claims", claims(claimed)?));
+                }
+                let trusted = [("trusted", Value::new_bool(nature.trusted))];
                 others.push(entity(uid("Server", server)?, trusted, HashSet::new())?);
                 let attributes = [
-                    ("risk", text("unknown")),
-                    ("mutating", Value::new_bool(*mutating)),
-                    ("idempotent", Value::new_bool(!mutating)),
+                    ("risk", text(nature.risk.name())),
+                    ("mutating", Value::new_bool(nature.mutating)),
+                    ("idempotent", Value::new_bool(nature.idempotent)),
+                    ("builtin", Value::new_bool(nature.builtin)),
+                    ("trusted", Value::new_bool(nature.trusted)),
+                    ("changed", Value::new_bool(nature.changed)),
                 ];
                 entity(
                     uid("Tool", &format!("{server}/{name}"))?,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use palisade_model::{Access, Layer, Mode, Privacy, Protection};
 use serde::{Deserialize, Serialize};
 
-use crate::entities::{Holds, Principal, Question, Resource};
+use crate::entities::{By, Holds, Principal, Question, Resource};
 use crate::layers::{Rules, builtin, summaries};
 use crate::problem::suggestion;
 use crate::rules::{self, CedarRule};
@@ -121,7 +121,7 @@ impl FleetLayer {
         let anywhere = Question::new(
             &who,
             Access::Connect,
-            &Resource::Domain { name, port: 443, fetch: false },
+            &Resource::Domain { name, port: 443, by: By::Command },
             false,
         );
         let mut permits =

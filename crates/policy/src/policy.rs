@@ -9,7 +9,7 @@ use palisade_profile::{Answer, KernelLimits, Ruling};
 use palisade_seal::short_digest;
 
 use crate::document::Document;
-use crate::entities::{Holds, Principal, Question, Resource};
+use crate::entities::{By, Holds, Principal, Question, Resource};
 use crate::layers::{DEFAULT_PACK, GUARDS, ProjectLayer, Rules, UserLayer, builtin};
 use crate::literal::Literal;
 use crate::locate::{PATH_ACCESSES, written_path};
@@ -174,12 +174,17 @@ impl Policy {
         self.special.iter().filter_map(added).collect()
     }
 
+    /// Every domain that a rule on connecting names.
+    pub fn domains(&self) -> BTreeSet<&str> {
+        self.rules(Access::Connect).iter().flat_map(|it| &it.domains).map(String::as_str).collect()
+    }
+
     /// Whether a host's fetch tool may visit `host`.
     pub fn fetch(&self, who: &Principal, host: &str, port: u16) -> Ruling {
         self.rule_on(
             who,
             Access::Connect,
-            &Resource::Domain { name: host, port, fetch: true },
+            &Resource::Domain { name: host, port, by: By::Fetch },
             false,
         )
     }
@@ -189,7 +194,7 @@ impl Policy {
         self.rule_on(
             who,
             Access::Connect,
-            &Resource::Domain { name: host, port, fetch: false },
+            &Resource::Domain { name: host, port, by: By::Command },
             false,
         )
     }

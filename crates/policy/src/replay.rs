@@ -201,9 +201,12 @@ impl Replay {
             || entry.findings().iter().filter(|it| it.rules.iter().all(Rule::is_of_policy));
         self.with_gate(scene, |gate| {
             let mut decided = match entry {
-                Entry::Decision(it) => {
-                    gate.decide(&it.call, it.cwd.as_ref().or(it.project.as_ref())?, calls)
-                }
+                Entry::Decision(it) => gate.decide_as(
+                    &it.claimed,
+                    &it.call,
+                    it.cwd.as_ref().or(it.project.as_ref())?,
+                    calls,
+                ),
                 Entry::Connection(it) => gate.probe(Access::Connect, &endpoint(&it.host, it.port)),
                 Entry::Refusal(_) => probe(gate, of_policy().next()?),
                 _ => return None,

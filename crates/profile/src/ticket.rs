@@ -85,6 +85,18 @@ pub enum TicketError {
 impl Ticket {
     pub const VERSION: u32 = 1;
 
+    /// How the `program` of an MCP server begins. Its grants reach all that it starts.
+    pub const SERVER: &str = "mcp:";
+
+    pub fn is_of_server(&self) -> bool {
+        self.program.as_ref().is_some_and(|it| it.starts_with(Self::SERVER))
+    }
+
+    /// The program whose grants must not pass to what it starts.
+    pub fn holder(&self) -> Option<&str> {
+        self.program.as_deref().filter(|_| !self.is_of_server())
+    }
+
     pub fn origin(&self) -> Origin {
         Origin {
             decision: self.decision,

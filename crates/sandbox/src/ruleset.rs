@@ -75,7 +75,7 @@ pub(crate) fn build(terms: &Terms<'_>) -> Result<Rulesets, Error> {
         .undo
         .map_or(Ok(()), |it| grant(Domain::BrokerOnly, it, Kind::Folder, &[Access::Write]))?;
     // The broker has to see which settings a program with grants reads.
-    plan.brokers_reads |= terms.ticket.program.is_some() && terms.kernel.has_broker();
+    plan.brokers_reads |= terms.ticket.holder().is_some() && terms.kernel.has_broker();
     let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
     for fd in [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()].into_iter().chain(terms.lent) {
         if let Some(held) = held(fd) {

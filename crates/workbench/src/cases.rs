@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use palisade_model::{Access, Action, Effect, Situation, Vouched, excerpt};
+use palisade_model::{Access, Action, Claimed, Effect, Situation, ToolCall, Vouched, excerpt};
 use palisade_policy::{Problem, Replay, Scene, Source, split_endpoint};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,7 @@ pub struct Case {
     pub(crate) spent: Option<BTreeSet<String>>,
     pub(crate) evidence: Option<BTreeSet<String>>,
     pub(crate) scopes: Option<BTreeSet<String>>,
+    pub(crate) claimed: Option<Claimed>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -102,12 +103,7 @@ impl Case {
         };
         let tool = |it: String| {
             let (server, name) = it.split_once('/').unwrap_or_default();
-            Action::Tool {
-                server: server.into(),
-                name: name.into(),
-                paths: Vec::new(),
-                urls: Vec::new(),
-            }
+            Action::Tool(ToolCall::new(server, name))
         };
         let all = [
             call("run", &self.run, |command| Action::Shell { command }),
@@ -192,7 +188,13 @@ impl Case {
                 .unwrap_or(Subject::Call(Action::Unreadable { error: String::new() }))
             {
                 Subject::Call(action) => {
-                    gate.decide(&action, &cwd.to_string_lossy(), case.calls.unwrap_or(1)).verdict
+                    gate.decide_as(
+                        &case.claimed.unwrap_or_default(),
+                        &action,
+                        &cwd.to_string_lossy(),
+                        case.calls.unwrap_or(1),
+                    )
+                    .verdict
                 }
                 Subject::Access(access @ (Access::Execute | Access::ConnectSocket), path) => {
                     gate.probe(access, &absolute(&cwd, &path).to_string_lossy()).verdict

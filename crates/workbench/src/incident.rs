@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use palisade_model::{Access, Action, Decision, Effect, Entry, Finding, Record, Rule, excerpt};
+use palisade_model::{
+    Access, Action, Claimed, Decision, Effect, Entry, Finding, Record, Rule, excerpt,
+};
 use palisade_policy::{Replay, Scene};
 
 use crate::cases::{HOME, PROJECT, map_texts, replace_whole};
@@ -42,6 +44,7 @@ fn setting(it: &Decision) -> Case {
         spent: unless_empty(&situation.spent),
         evidence: unless_empty(&situation.vouched.evidence),
         scopes: unless_empty(&situation.vouched.scopes),
+        claimed: unless_empty(&Claimed { id: None, ..it.claimed.clone() }),
         ..Case::default()
     }
 }

@@ -5,11 +5,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
-use palisade_model::wire::{Parent, Reply, Request};
+use palisade_model::wire::{Asking, Parent, Reply};
 use palisade_model::{Action, Applied, Call, limits, shell_line};
 use palisade_sandbox::{Execution, receive_descriptor, send_descriptor, sys};
 use rustix::process::WaitOptions;
@@ -21,7 +20,7 @@ use crate::environment::Environment;
 use crate::launch::{failed, run_job};
 use crate::supervise::link::{Link, Status, ready};
 use crate::supervise::{Job, Nested, release_streams};
-use crate::{refusal, say, status, tunnel};
+use crate::{say, status, tunnel};
 
 /// How long a program may take to end once its stand-in has been killed.
 const GRACE_MILLISECONDS: u16 = 1000;
@@ -44,7 +43,7 @@ impl Launcher {
     pub(crate) fn start(job: &'static Job, mask: SigSet) -> io::Result<Option<Self>> {
         let has_none =
             job.profile.programs.is_empty() || job.profile.monitor || job.ticket.unconfined;
-        if has_none && job.ticket.program.is_none() {
+        if has_none && job.ticket.holder().is_none() {
             return Ok(None);
         }
         let (link, far_end) = Link::pair()?;
@@ -144,15 +143,8 @@ fn run(
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
     let name = program.as_ref().map_or(file.clone(), OsString::from);
     let shown = [name.clone()].into_iter().chain(words.iter().skip(1).cloned());
-    let call = Call {
-        host: job.ticket.host.clone(),
-        session: Some(job.ticket.session.clone()),
-        tool: "program".into(),
-        id: None,
-        agent: None,
-        cwd: cwd.to_string_lossy().into(),
-        action: Action::Shell { command: shell_line(&Vec::from_iter(shown)) },
-    };
+    let action = Action::Shell { command: shell_line(&Vec::from_iter(shown)) };
+    let call = Call::new(&job.ticket.host, "program", cwd.to_string_lossy(), action);
     let environment = match &program {
         Some(program) => {
             let first =
@@ -165,12 +157,7 @@ fn run(
     let (origin, added, approved) =
         (job.ticket.origin(), job.ticket.added.clone(), job.ticket.approved.clone());
     let parent = Some(Parent { origin, added, approved, program });
-    let request = Request::Decide {
-        call,
-        can_ask: false,
-        deadline: SystemTime::now() + limits::DEADLINE,
-        parent,
-    };
+    let request = Asking { parent, ..Asking::new(call) }.into();
     match Connection::open(&job.ticket.state, limits::DEADLINE).and_then(|mut it| it.ask(request)) {
         Ok(Reply::Decided(decided)) => {
             match decided.ticket.as_ref().filter(|_| decided.applied == Applied::Passed) {
@@ -184,7 +171,7 @@ fn run(
                     run_job(ticket, Some(words), None, Some(nested))
                 }
                 None => {
-                    say(refusal(&decided, "a running command"));
+                    say(decided.refusal("a running command"));
                     status::REFUSED
                 }
             }

@@ -61,7 +61,7 @@ fn genuine(job: &Job, name: &str, execution: &Execution<'_>) -> Option<PathBuf> 
 
 pub(crate) fn route(job: &Job, execution: &Execution<'_>) -> Route {
     let name = execution.path.file_name().unwrap_or_default().to_string_lossy();
-    let holder = job.ticket.program.as_deref();
+    let holder = job.ticket.holder();
     if holder.is_some() && execution.first {
         return Route::Here;
     }

@@ -199,7 +199,7 @@ impl Office for Reporter {
 
     fn divert(&self, execution: &Execution<'_>) -> io::Result<Option<OwnedFd>> {
         let Some(launcher) = &self.launcher else {
-            return if self.ticket.program.is_some() {
+            return if self.ticket.holder().is_some() {
                 Err(io::ErrorKind::PermissionDenied.into())
             } else {
                 Ok(None)

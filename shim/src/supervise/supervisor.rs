@@ -101,7 +101,7 @@ fn start(
         undo: reporter.undo_folder(),
     };
     let attempt = |terms: Terms<'static>| {
-        if job.ticket.program.is_some() && !terms.kernel.has_broker() {
+        if job.ticket.holder().is_some() && !terms.kernel.has_broker() {
             return Err(io::Error::other(
                 "without the broker, its grants would pass to all that it starts",
             )

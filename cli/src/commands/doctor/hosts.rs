@@ -1,65 +1,181 @@
 //! Whether a host's hooks are in place, and nothing in its settings defeats them.
 
-use std::fs;
-use std::path::Path;
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use palisade_adapters::{Host, Settings, Wiring};
-use palisade_agentd::store::Installations;
-use palisade_model::Folders;
+use palisade_adapters::{HOSTS, Host, Settings, Whose, Wiring};
+use palisade_model::{CheckStatus, Folders, Hooks};
 
 use super::{Check, fail, ok, warn};
-use crate::commands::install::{Found, SANDBOX_COST};
+use crate::commands::install::{Found, SANDBOX_COST, Scope, is_present, program, read_settings};
 use crate::commands::project;
 use crate::failure::{Exit, Failure};
 
-pub(in crate::commands) fn host_checks(
-    host: &'static dyn Host,
-    folders: &Folders,
-    installed: &Installations,
-) -> Vec<Check> {
-    let name = host.name();
-    let hooks =
-        host_check(host, folders, installed).unwrap_or_else(|it| fail(name, it.exit, it.message));
-    let mut settings =
-        Found::read(host, folders, installed).map(|it| it.settings).unwrap_or_default();
-    let mut conflict = host.sandbox_conflict(&settings);
-    // A project can switch Claude's sandbox on.
-    if let Some(root) = project(folders).ok().and_then(|it| it.root).filter(|_| name == "claude") {
-        let files = ["settings.json", "settings.local.json"]
-            .map(|it| Path::new(&root).join(".claude").join(it));
-        settings = files
-            .map(|file| Settings { text: fs::read_to_string(&file).unwrap_or_default(), file })
-            .into();
-        conflict = conflict.or(host.sandbox_conflict(&settings));
-    }
-    let conflict = conflict.filter(|_| installed.hosts.contains_key(name)).map(|why| {
-        warn(
-            name,
-            format_args!("{why}. {SANDBOX_COST} See `palisade install {name} --replace-sandbox`"),
-        )
-    });
-    [hooks].into_iter().chain(conflict).collect()
+const VERSION_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(in crate::commands) struct Examined {
+    pub(super) host: &'static dyn Host,
+    pub(super) hooks: Hooks,
+    /// Its own sandbox defeats network rules.
+    pub(super) has_conflict: bool,
+    pub(in crate::commands) checks: Vec<Check>,
 }
 
-fn host_check(
+/// Each host that is on this machine, or that the user has wired.
+pub(in crate::commands) fn examine_hosts(folders: &Folders) -> Result<Vec<Examined>, Failure> {
+    let (user, managed) = (Scope::load(folders, false)?, Scope::load(folders, true)?);
+    let root = project(folders).ok().and_then(|it| it.root);
+    let examine = |host: &'static dyn Host| {
+        let (name, about) = (host.name(), host.about());
+        let in_project = root.iter().flat_map(|root| {
+            about.project_settings.iter().filter_map(|it| read_settings(root.as_ref(), it).ok())
+        });
+        let in_project = Vec::from_iter(in_project);
+        let is_installed = [&user, &managed].iter().any(|it| it.installed.hosts.contains_key(name));
+        let check = hook_check(host, folders, [&user, &managed], &in_project)
+            .unwrap_or_else(|it| fail(name, it.exit, it.message));
+        let hooks = match check.status {
+            _ if !is_installed => Hooks::Missing,
+            CheckStatus::Ok => Hooks::On,
+            _ => Hooks::Off,
+        };
+        // A project can switch Claude's sandbox on.
+        let conflict =
+            Found::read(host, folders, &user).ok().and_then(|it| host.sandbox_conflict(it.hooks()));
+        let conflict = conflict
+            .or_else(|| host.sandbox_conflict(&in_project).filter(|_| name == "claude"))
+            .filter(|_| is_installed);
+        let conflict = conflict.map(|why| {
+            warn(
+                name,
+                format_args!(
+                    "{why}. {SANDBOX_COST} See `palisade install {name} --replace-sandbox`"
+                ),
+            )
+        });
+        Examined {
+            host,
+            hooks,
+            has_conflict: conflict.is_some(),
+            checks: [check].into_iter().chain(conflict).collect(),
+        }
+    };
+    let is_used = |it: &&dyn Host| {
+        is_present(*it, folders, &user.installed) || user.installed.hosts.contains_key(it.name())
+    };
+    Ok(HOSTS.into_iter().filter(is_used).map(examine).collect())
+}
+
+/// `None` if `install` has not been there.
+fn is_intact(found: &Found, whose: Whose<'_>) -> Result<Option<bool>, Failure> {
+    let Some(shim) = found.installation.as_ref().map(|it| &it.shim) else { return Ok(None) };
+    Ok(Some(
+        shim.is_file() && found.rewired(Some(&Wiring { shim, whose }))?.hooks() == found.hooks(),
+    ))
+}
+
+fn hook_check(
     host: &'static dyn Host,
     folders: &Folders,
-    installed: &Installations,
+    [user, managed]: [&Scope; 2],
+    in_project: &[Settings],
 ) -> Result<Check, Failure> {
-    let (name, found) = (host.name(), Found::read(host, folders, installed)?);
-    let Some(installation) = installed.hosts.get(name) else {
-        return Ok(warn(name, format_args!("not gated; run `palisade install {name}`")));
-    };
-    let folders = Folders { runtime: installation.runtime.clone(), ..folders.clone() };
-    let intact = found.rewired(Some(&Wiring { shim: &installation.shim, folders: &folders }))?
-        == found.settings;
-    Ok(match host.switched_off(&found.settings) {
-        Some(why) => fail(name, Exit::Internal, why),
-        None if intact && installation.shim.is_file() => ok(name, "hooks installed"),
-        None => fail(
+    let (name, own, fixed) =
+        (host.name(), Found::read(host, folders, user)?, Found::read(host, folders, managed).ok());
+    let others = Vec::from_iter(
+        host.about().other_settings.iter().filter_map(|it| read_settings(&own.folder, it).ok()),
+    );
+    let (administrators, lesser) =
+        (fixed.iter().flat_map(Found::hooks), own.hooks().iter().chain(&others).chain(in_project));
+    let broken = |flag| {
+        fail(
             name,
             Exit::Internal,
-            format_args!("its hooks were changed or removed; run `palisade install {name}`"),
-        ),
+            format_args!("its hooks were changed or removed; run `palisade install {name}{flag}`"),
+        )
+    };
+    let label = managed.installed.managed.as_ref().map_or("", |it| &it.label);
+    if let Some(intact) =
+        fixed.as_ref().map(|it| is_intact(it, Whose::Managed { label })).transpose()?.flatten()
+    {
+        // Short of knowing their name, only an administrator can switch these off.
+        let off = administrators
+            .chain(lesser.filter(|it| it.text.contains(label)))
+            .find_map(|it| host.switched_off(it));
+        return Ok(match (off, palisade_shim::managed_folders()) {
+            (Some(why), _) => fail(name, Exit::Internal, why),
+            _ if !intact => broken(" --managed"),
+            (_, Ok(used)) if (&used.config, &used.state) == (&folders.config, &folders.state) => {
+                ok(name, "managed hooks installed")
+            }
+            (_, Ok(used)) => warn(
+                name,
+                format_args!(
+                    "its managed hooks use {} and {}, and this shell's variables name other folders",
+                    used.config.display(),
+                    used.state.display()
+                ),
+            ),
+            (_, Err(why)) => fail(name, Exit::Internal, why),
+        });
+    }
+    let runtime = own.installation.as_ref().map(|it| it.runtime.clone()).unwrap_or_default();
+    let intact = is_intact(&own, Whose::User(&Folders { runtime, ..folders.clone() }))?;
+    Ok(match (intact, administrators.chain(lesser).find_map(|it| host.switched_off(it))) {
+        (None, _) => warn(name, format_args!("not gated; run `palisade install {name}`")),
+        (_, Some(why)) => fail(name, Exit::Internal, why),
+        (Some(false), _) => broken(""),
+        _ if host.about().own_sandbox.is_some() => {
+            ok(name, "hooks installed; only its own sandbox confines its commands")
+        }
+        _ => ok(name, "hooks installed"),
     })
+}
+
+/// The first numbers with dots between.
+fn version(text: &str) -> Option<Vec<u64>> {
+    let words = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+    words
+        .map(|it| Vec::from_iter(it.split('.').map_while(|it| it.parse().ok())))
+        .find(|it| it.len() > 1)
+}
+
+/// Starts each wired host, so it is for `doctor` alone.
+pub(super) fn version_checks(examined: &[Examined]) -> Vec<Check> {
+    let start = |it: &Examined| {
+        let (tested, mut command) = (it.host.about().tested?, Command::new(program(it.host)?));
+        let child = command
+            .arg("--version")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn();
+        Some((it.host.name(), tested, child.ok()?))
+    };
+    let (started, deadline) = (
+        Vec::from_iter(examined.iter().filter(|it| it.hooks != Hooks::Missing).filter_map(start)),
+        Instant::now() + VERSION_PATIENCE,
+    );
+    let finish = |(name, tested, mut child): (_, &str, std::process::Child)| {
+        while child.try_wait().ok()?.is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let mut said = [0; 256];
+        let _ = child.kill().and_then(|()| child.wait());
+        let mut pipe = child.stdout.take()?;
+        // A process that it left behind may hold the pipe open.
+        nix::fcntl::fcntl(&pipe, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK)).ok()?;
+        let length = pipe.read(&mut said).ok()?;
+        let found = version(&String::from_utf8_lossy(&said[..length]))
+            .filter(|it| Some(it) > version(tested).as_ref())?;
+        let found = Vec::from_iter(found.iter().map(u64::to_string)).join(".");
+        Some(warn(
+            name,
+            format_args!(
+                "version {found} is newer than {tested}, the one that Palisade was tested with"
+            ),
+        ))
+    };
+    started.into_iter().filter_map(finish).collect()
 }

@@ -4,21 +4,16 @@ mod production;
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use palisade_adapters::HOSTS;
-use palisade_agentd::store::{self, Installations};
 use palisade_ledger::Pins;
 use palisade_model::wire::Status;
-use palisade_model::{
-    CheckStatus, Confinement, Examination, Folders, Hooks, Mode, Printable, excerpt,
-};
+use palisade_model::{CheckStatus, Confinement, Examination, Folders, Mode, Printable, excerpt};
 use palisade_sandbox::{Brokerage, Kernel};
 use palisade_shim::client;
 use serde::Serialize;
 use serde_json::json;
 
-pub(super) use self::hosts::host_checks;
+pub(super) use self::hosts::examine_hosts;
 use self::production::production_checks;
-use super::install::is_present;
 use crate::failure::{Done, Exit};
 use crate::output::Output;
 
@@ -46,6 +41,7 @@ fn fail(name: &'static str, exit: Exit, detail: impl ToString) -> Check {
 pub(super) fn doctor(folders: &Folders, production: bool, output: Output) -> Done {
     let status = super::status::of_daemon(folders);
     let (kernel, found, mut checks) = examine(folders, status.as_deref());
+    checks.extend(hosts::version_checks(&examine_hosts(folders).unwrap_or_default()));
     let (unrecorded, more) = audit(folders);
     checks.extend(more);
     let last_sync = status.iter().filter_map(|it| it.fleet.as_ref()?.error.as_ref());
@@ -129,24 +125,13 @@ fn examine(
         Ok(status) => checks.extend(daemon_checks(folders, status)),
         Err(error) => checks.push(fail("daemon", Exit::Internal, error)),
     }
-    let installed: Installations = store::load(&folders.installations())
-        .unwrap_or_else(|error| {
-            checks.push(fail("hosts", Exit::Internal, error));
-            None
-        })
-        .unwrap_or_default();
     let mut hooks = BTreeMap::new();
-    for host in HOSTS.into_iter().filter(|it| {
-        is_present(*it, folders, &installed) || installed.hosts.contains_key(it.name())
-    }) {
-        let found = host_checks(host, folders, &installed);
-        let state = match found.first().map(|it| it.status) {
-            _ if !installed.hosts.contains_key(host.name()) => Hooks::Missing,
-            Some(CheckStatus::Ok) => Hooks::On,
-            _ => Hooks::Off,
-        };
-        hooks.insert(host.name().into(), state);
-        checks.extend(found);
+    match examine_hosts(folders) {
+        Ok(hosts) => hosts.into_iter().for_each(|it| {
+            hooks.insert(it.host.name().into(), it.hooks);
+            checks.extend(it.checks);
+        }),
+        Err(failure) => checks.push(fail("hosts", Exit::Internal, failure.message)),
     }
     let Confinement { protections, missing } = confinement;
     (

@@ -1,9 +1,7 @@
-use palisade_adapters::{HOSTS, Host};
-use palisade_agentd::store::{self, Installations};
 use palisade_model::wire::Status;
 use palisade_model::{Examination, Folders, Hooks, Mode};
 
-use super::{Check, fail, host_checks};
+use super::{Check, examine_hosts, fail};
 use crate::failure::Exit;
 
 /// What passes with a warning on a developer's machine, and must not in production.
@@ -12,17 +10,14 @@ pub(super) fn production_checks(
     status: Option<&Status>,
     found: &Examination,
 ) -> Vec<Check> {
-    let installed: Installations =
-        store::load(&folders.installations()).ok().flatten().unwrap_or_default();
     let ungated = Vec::from_iter(
         found.hooks.iter().filter(|(_, it)| **it != Hooks::On).map(|(host, _)| &**host),
     )
     .join(", ");
-    let is_defeated = |host: &&'static dyn Host| {
-        installed.hosts.contains_key(host.name())
-            && host_checks(*host, folders, &installed).len() > 1
-    };
-    let defeated = Vec::from_iter(HOSTS.into_iter().filter(is_defeated).map(Host::name)).join(", ");
+    let hosts = examine_hosts(folders).unwrap_or_default();
+    let defeated =
+        Vec::from_iter(hosts.iter().filter(|it| it.has_conflict).map(|it| it.host.name()))
+            .join(", ");
     let missing = Vec::from_iter(found.missing.iter().map(|it| it.describe().0)).join(", ");
     let faults = [
         (

@@ -136,7 +136,9 @@ pub(super) fn validate(folders: &Folders, path: Option<&Path>, output: Output) -
         return Err(Failure::invalid(Vec::from_iter(problems.iter().map(pointed)).join("\n")));
     }
     let ((user, project), policy) = (layers.load()?, layers.compose()?);
-    let hosts = Vec::from_iter(HOSTS.iter().map(|it| it.name()).chain(["cli"]));
+    let hosts = Vec::from_iter(
+        HOSTS.iter().map(|it| it.name()).chain(["cli", "mcp", "proxy", "serve", "sdk"]),
+    );
     let around = Surroundings {
         hosts: &hosts,
         has_broker: Kernel::probe(policy.config.kernel).has_broker(),

@@ -54,6 +54,7 @@ fn open(folders: &Folders, arguments: &Simulate, output: Output) -> Result<Past,
         Past::Transcripts(
             HOSTS
                 .into_iter()
+                .filter(|it| it.about().transcripts.is_some())
                 .flat_map(|host| files(host).into_iter().map(move |it| (host, it)))
                 .collect(),
         )

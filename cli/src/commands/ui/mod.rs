@@ -20,7 +20,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::arguments::Ui;
-use crate::failure::{Done, Exit, Failure, SUCCESS};
+use crate::failure::{Done, Failure, SUCCESS};
 use crate::output::Output;
 use admission::Door;
 use pages::{Approving, Experiment};
@@ -80,18 +80,13 @@ async fn approve(State(folders): Shared, Form(form): Form<Approving>) -> Respons
 }
 
 pub(super) fn ui(folders: Folders, Ui { listen }: &Ui, output: Output) -> Done {
-    if !listen.ip().is_loopback() {
-        return Err(Failure::new(Exit::Unsafe, "the page is served on loopback alone"));
-    }
     super::status::of_daemon(&folders)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_stack_size(palisade_policy::STACK_BYTES)
         .build()?;
     runtime.block_on(async {
-        let listener = TcpListener::bind(listen)
-            .await
-            .map_err(|why| Failure::invalid(format_args!("cannot listen on {listen}: {why}")))?;
+        let listener = super::listen::on_loopback(*listen)?;
         let door = Arc::new(Door::new(listener.local_addr()?, &folders)?);
         let playground = async |State(folders): Shared, Form(form): Form<Experiment>| {
             show("playground", move || pages::playground(&folders, &form)).await

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use palisade_model::{Access, Effect, Situation, Vouched, endpoint, shell_word};
+use palisade_model::{Access, Claimed, Effect, Risk, Situation, Vouched, endpoint, shell_word};
 use palisade_profile::{Kind, Pattern, Ruling};
 use serde::Serialize;
 
 use super::solver::Model;
 use super::terrain::{Terrain, samples};
-use crate::entities::Resource;
+use crate::entities::{By, Nature, Resource};
 use crate::{Locations, Policy, Principal};
 
 /// Something that the new policy lets further than the old.
@@ -51,6 +51,20 @@ fn askers(model: &Model, usual: &Principal) -> [Principal; 2] {
         situation: situation.clone(),
         vouched: None,
     })
+}
+
+fn nature(model: &Model) -> Nature {
+    let attribute = |name| model.attribute(model.0.request.resource(), name);
+    let holds = |name| attribute(name) == true;
+    Nature {
+        risk: Risk::ALL.into_iter().find(|it| attribute("risk") == it.name()).unwrap_or_default(),
+        mutating: holds("mutating"),
+        idempotent: holds("idempotent"),
+        builtin: holds("builtin"),
+        trusted: holds("trusted"),
+        changed: holds("changed"),
+        is_model: model.get::<Option<String>>("model").is_some(),
+    }
 }
 
 /// Each makes one thing about an asker as it usually is.
@@ -146,7 +160,7 @@ impl Sides<'_> {
         let (parts, is_exact) = self.terrain.place(model.get("at"))?;
         let mut parts = parts.clone();
         parts.extend((!is_exact || parts.is_empty()).then(|| "unnamed".into()));
-        let (name, mut command);
+        let (name, mut command, claimed);
         let (target, resource) = match self.access {
             Access::Run => {
                 let program = Some(id(model.0.request.resource()))
@@ -201,24 +215,47 @@ impl Sides<'_> {
             }
             Access::Call => {
                 parts.resize(2, "unnamed".into());
-                let (mutating, calls) = (
-                    model.attribute(model.0.request.resource(), "mutating") == true,
-                    model.get("callsThisSession"),
-                );
+                let (nature, calls) = (nature(model), model.get("callsThisSession"));
+                claimed = model.get::<Claimed>("claims");
+                if nature.is_model && !is_exact {
+                    parts[1] = model.get("model");
+                }
                 words.extend((calls > 1).then(|| format!("as call {calls} of its session")));
-                words.extend(mutating.then(|| "if the tool changes something".into()));
+                words.extend(nature.mutating.then(|| "if the tool changes something".into()));
+                words.extend(nature.changed.then(|| "if it is not as it was pinned".into()));
+                words.extend(
+                    (nature.risk != Risk::Unknown)
+                        .then(|| format!("if its risk is {}", nature.risk.name())),
+                );
+                words.extend(nature.is_model.then(|| "as a model".into()));
+                words.extend(
+                    claimed
+                        .has_identity()
+                        .then(|| format!("with the claims {}", serde_json::json!(claimed))),
+                );
                 (
                     parts.join("/"),
-                    Resource::Tool { server: &parts[0], name: &parts[1], mutating, calls },
+                    Resource::Tool {
+                        server: &parts[0],
+                        name: &parts[1],
+                        nature,
+                        calls,
+                        claimed: &claimed,
+                    },
                 )
             }
             _ => {
                 parts.reverse();
                 name = if parts == ["unnamed"] { "example.com".into() } else { parts.join(".") };
-                let (port, fetch) =
-                    (model.get("port"), self.access == Access::Connect && model.get("fetch"));
-                words.extend(bool::then(fetch, || "from a fetch tool".into()));
-                (endpoint(&name, port), Resource::Domain { name: &name, port, fetch })
+                let (port, holds) =
+                    (model.get("port"), |it| self.access == Access::Connect && model.get(it));
+                let (by, whence) = match (holds("fetch"), holds("upstream")) {
+                    (true, _) => (By::Fetch, Some("from a fetch tool")),
+                    (_, true) => (By::Proxy, Some("as a proxy's upstream")),
+                    _ => (By::Command, None),
+                };
+                words.extend(whence.map(String::from));
+                (endpoint(&name, port), Resource::Domain { name: &name, port, by })
             }
         };
         self.widened(

@@ -62,7 +62,10 @@ fn terrain_of<'a>(
 fn realities(access: Access, terrain: &Terrain) -> Vec<Value> {
     let mut facts = vec![between("at", terrain.everywhere())];
     match access {
-        Access::Connect | Access::Listen => facts.push(between("port", (0, 65_535))),
+        Access::Connect | Access::Listen => facts.extend([
+            between("port", (0, 65_535)),
+            not(all([context("fetch"), context("upstream")])),
+        ]),
         Access::Call => facts.push(between("callsThisSession", (1, i64::MAX))),
         _ => {}
     }
@@ -73,7 +76,12 @@ fn realities(access: Access, terrain: &Terrain) -> Vec<Value> {
 fn preferences(access: Access) -> Vec<Vec<Value>> {
     let plain = match access {
         Access::Connect => {
-            vec![not(context("own")), between("port", (443, 443)), not(context("fetch"))]
+            vec![
+                not(context("upstream")),
+                not(context("own")),
+                between("port", (443, 443)),
+                not(context("fetch")),
+            ]
         }
         Access::ConnectSocket => vec![not(context("own"))],
         Access::Listen => vec![between("port", (8080, 8080))],

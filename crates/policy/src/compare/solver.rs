@@ -85,6 +85,9 @@ fn plain(value: EvalResult) -> Value {
         EvalResult::String(it) => it.into(),
         EvalResult::EntityUid(it) => it.id().unescaped().into(),
         EvalResult::Set(items) => items.iter().cloned().map(plain).collect(),
+        EvalResult::Record(fields) => {
+            fields.iter().map(|(name, it)| (name.clone(), plain(it.clone()))).collect()
+        }
         _ => Value::Null,
     }
 }

@@ -44,7 +44,7 @@ impl Broker {
     ) -> Outcome {
         let first = self.first_process.set(caller.thread).is_ok();
         // In a call with grants, a file must not appear after the look for it.
-        let is_strict = self.terms.ticket.program.is_some();
+        let is_strict = self.terms.ticket.holder().is_some();
         let target = match Target::at(caller, at, true, true) {
             Ok(target) if target.is(FileType::RegularFile) => target,
             Ok(target) if is_strict => return target.existing().and(Err(Errno::ACCESS)),

@@ -157,7 +157,7 @@ impl Broker {
         target: &Target,
         flags: OFlags,
     ) -> Option<Outcome> {
-        self.terms.ticket.program.as_ref()?;
+        self.terms.ticket.holder()?;
         let named =
             is_config(target.path()) || target.found.links.iter().any(|(_, it)| is_config(it));
         let (file, stat) =

@@ -1,13 +1,15 @@
 //! The gate: one verdict for one call. Files are looked up in the Profile that the kernel will get.
 
+mod tools;
+
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use palisade_model::{Access, Action, Effect, Finding, Layer, Mode, Rule, Verdict, excerpt};
+use palisade_model::{Access, Action, Claimed, Effect, Finding, Mode, Rule, Verdict, excerpt};
 use palisade_profile::{FileSystem, Kind, Profile, Resolved, Ruling, lexical, resolve};
 use palisade_shell::{Command, Use};
 
-use crate::entities::Resource;
+use crate::entities::{By, Resource};
 use crate::grant::split_endpoint;
 use crate::{Policy, Principal, Project};
 
@@ -116,6 +118,11 @@ impl Tally {
 impl Gate<'_> {
     /// `calls` is how many calls the session has made, this one included.
     pub fn decide(&self, action: &Action, cwd: &str, calls: u64) -> Decided {
+        self.decide_as(&Claimed::default(), action, cwd, calls)
+    }
+
+    /// For a caller that says who it is.
+    pub fn decide_as(&self, claimed: &Claimed, action: &Action, cwd: &str, calls: u64) -> Decided {
         let mut tally = Tally::default();
         let mut each = |accesses: &[Access], paths: &[String]| {
             for (path, access) in
@@ -133,13 +140,9 @@ impl Gate<'_> {
             Action::Search { path } => self.search(&mut tally, path, cwd),
             Action::Shell { command } => self.shell(&mut tally, command, cwd),
             Action::Fetch { url } => self.fetch(&mut tally, url, cwd),
-            Action::Tool { server, name, paths, urls } => {
-                let mutating = !only_reads(name);
-                let tool = Resource::Tool { server, name, mutating, calls };
-                let ruling = self.policy.rule_on(self.who, Access::Call, &tool, false);
-                tally.add(Access::Call, &format!("{server}/{name}"), &ruling);
-                paths.iter().for_each(|it| self.tool_path(&mut tally, name, it, cwd));
-                urls.iter().for_each(|it| self.fetch(&mut tally, it, cwd));
+            Action::Tool(tool) => self.tool(&mut tally, tool, cwd, calls, claimed),
+            Action::Request { url, models, .. } => {
+                self.request(&mut tally, url, models, calls, claimed)
             }
             Action::Unreadable { error } => {
                 tally.refuse(Access::Call, "a tool", "unreadable-call", error)
@@ -166,7 +169,7 @@ impl Gate<'_> {
             (Access::Inherit, _) => tally.add(access, target, self.profile.variable(target)),
             (Access::Connect | Access::Listen, Ok((name, port))) => {
                 let resource =
-                    Resource::Domain { name: &name, port: port.unwrap_or(443), fetch: false };
+                    Resource::Domain { name: &name, port: port.unwrap_or(443), by: By::Command };
                 tally.add(
                     access,
                     target,
@@ -224,26 +227,6 @@ impl Gate<'_> {
             let ruling = self.profile.path(Access::Read, path, Kind::Folder);
             if ruling.is_forbidden() {
                 tally.add(Access::Read, &path.to_string_lossy(), ruling);
-            }
-        }
-    }
-
-    /// An argument of an MCP tool that looks like a path, and may be none.
-    fn tool_path(&self, tally: &mut Tally, tool: &str, path: &str, cwd: &str) {
-        let top: PathBuf = self.absolute(path, cwd).components().take(2).collect();
-        if top.parent().is_some() && self.files.node(&top).is_some() {
-            self.host_path(tally, Access::Read, path, cwd);
-            let found = resolve(self.files, &self.absolute(path, cwd), true);
-            tally.marks.extend(
-                self.profile
-                    .marks_below(Access::Read, &found.path)
-                    .into_iter()
-                    .filter(|_| found.kind == Kind::Folder),
-            );
-            let rules = &self.profile.resolved(Access::Write, &found).1.enforced.rules;
-            let is_guarded = rules.iter().any(|it| it.layer == Layer::Guard);
-            if has_word(tool, WRITING_WORDS) || is_guarded && !only_reads(tool) {
-                self.host_path(tally, Access::Write, path, cwd);
             }
         }
     }
@@ -337,22 +320,4 @@ impl Gate<'_> {
                 })
         })
     }
-}
-
-const READING_WORDS: &str = "read get list search find query show view describe fetch status info";
-const WRITING_WORDS: &str = "write edit create update delete remove move rename copy append save \
-    put patch replace insert mkdir download export set modify add";
-
-/// Tools declare nothing that a hook can see, so their names are all there is to go by.
-fn has_word(tool: &str, words: &str) -> bool {
-    let spaced =
-        tool.chars().flat_map(|c| [c.is_uppercase().then_some(' '), Some(c.to_ascii_lowercase())]);
-    let spaced: String = spaced.flatten().collect();
-    spaced
-        .split(|c: char| !c.is_alphanumeric())
-        .any(|it| words.split_whitespace().any(|word| word == it))
-}
-
-fn only_reads(tool: &str) -> bool {
-    has_word(tool, READING_WORDS) && !has_word(tool, WRITING_WORDS)
 }

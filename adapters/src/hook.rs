@@ -1,0 +1,89 @@
+//! What passes between a host and its hook.
+
+use std::path::Path;
+
+use palisade_model::wire::Finished;
+use palisade_model::{Action, Call};
+
+/// One run of a hook.
+pub struct Hook<'a> {
+    pub payload: &'a [u8],
+    /// The event's name, where the hook's command line has it.
+    pub event: Option<&'a str>,
+    /// Gives the names of the user's MCP servers.
+    pub servers: &'a dyn Fn() -> Vec<String>,
+}
+
+impl<'a> Hook<'a> {
+    pub fn of(payload: &'a [u8]) -> Self {
+        Self { payload, event: None, servers: &Vec::new }
+    }
+}
+
+/// What a hook is told.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    Before {
+        call: Call,
+        /// The host's name for the event.
+        kind: String,
+        /// Whether the host would put a question to its user.
+        can_ask: bool,
+        /// Where the host works, if a call can name another folder.
+        root: Option<String>,
+        /// What the post-tool hook will name the call by, if not by its id.
+        key: Option<String>,
+    },
+    /// `kind` is the host's name for the event, which its answer must repeat.
+    After {
+        kind: String,
+        finished: Finished,
+    },
+    SessionStart {
+        session: String,
+        cwd: String,
+        added: Vec<String>,
+    },
+    SessionEnd {
+        session: String,
+    },
+    Other,
+}
+
+/// What a hook tells its host about a call.
+#[derive(Clone, Copy)]
+pub enum Answer<'a> {
+    Pass,
+    Ask(&'a str),
+    Deny(&'a str),
+}
+
+impl<'a> Answer<'a> {
+    /// The word that most hosts use for it, and the reason. `None` for a pass.
+    pub(crate) fn objection(self) -> Option<(&'static str, &'a str)> {
+        match self {
+            Self::Pass => None,
+            Self::Ask(reason) => Some(("ask", reason)),
+            Self::Deny(reason) => Some(("deny", reason)),
+        }
+    }
+}
+
+/// How to run a shell command confined.
+#[derive(Clone, Copy)]
+pub struct Launcher<'a> {
+    pub shim: &'a Path,
+    pub ticket: &'a Path,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PayloadError(pub(crate) String);
+
+/// Pairs the hooks before and after a call that has no id.
+pub fn key(action: &Action) -> String {
+    palisade_seal::short_digest(match action {
+        Action::Tool(it) => it.name.clone(),
+        other => format!("{other:?}"),
+    })
+}

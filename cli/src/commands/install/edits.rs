@@ -1,0 +1,104 @@
+//! Writing the edits, and saying what they were.
+
+use std::fs::{self, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use palisade_agentd::store;
+use serde_json::json;
+
+use super::{Found, Scope};
+use crate::arguments::Hosts;
+use crate::commands::init::Welcome;
+use crate::failure::{Exit, Failure};
+use crate::output::Output;
+
+pub(super) struct Edits {
+    /// A file's new text, or `None` to delete it.
+    pub(super) files: Vec<(PathBuf, Option<String>)>,
+    hosts: Vec<&'static str>,
+    dry_run: bool,
+    is_managed: bool,
+}
+
+impl Edits {
+    pub(super) fn new(arguments: &Hosts, hosts: &[Found]) -> Self {
+        let hosts = hosts.iter().map(|it| it.host.name()).collect();
+        Self { files: Vec::new(), hosts, dry_run: arguments.dry_run, is_managed: arguments.managed }
+    }
+
+    /// What an administrator makes must be readable by every user.
+    fn write(
+        &self,
+        file: &Path,
+        write: impl FnOnce() -> Result<(), palisade_agentd::Error>,
+    ) -> Result<(), Failure> {
+        let new = Vec::from_iter(file.ancestors().take_while(|it| self.is_managed && !it.exists()));
+        match write() {
+            Err(palisade_agentd::Error::Io(_, why))
+                if self.is_managed && why.kind() == ErrorKind::PermissionDenied =>
+            {
+                return Err(Failure::new(Exit::Unsafe, format_args!("{}: {why}", file.display()))
+                    .hint("--managed needs root"));
+            }
+            written => written?,
+        }
+        new.iter().try_for_each(|it| {
+            fs::set_permissions(it, Permissions::from_mode(if *it == file { 0o644 } else { 0o755 }))
+        })?;
+        Ok(())
+    }
+
+    pub(super) fn save(&self, Scope { file, installed, .. }: &Scope) -> Result<(), Failure> {
+        match self.is_managed && installed.hosts.is_empty() {
+            _ if self.dry_run => Ok(()),
+            true => self.remove(file),
+            false => self.write(file, || store::save(file, installed)),
+        }
+    }
+
+    fn remove(&self, file: &Path) -> Result<(), Failure> {
+        self.write(file, || {
+            fs::remove_file(file).map_err(|why| palisade_agentd::Error::Io(file.into(), why))
+        })?;
+        // Only empty folders go, and `/etc` never is.
+        let _ =
+            file.ancestors().skip(1).take_while(|_| self.is_managed).try_for_each(fs::remove_dir);
+        Ok(())
+    }
+
+    /// `{hosts}` in `closing` stands for their names.
+    pub(super) fn apply(
+        &self,
+        closing: &str,
+        welcome: &Welcome,
+        output: Output,
+    ) -> Result<(), Failure> {
+        let mut lines = Vec::new();
+        for (file, text) in &self.files {
+            match text {
+                _ if self.dry_run => {}
+                Some(text) => self.write(file, || store::replace(file, text.as_bytes()))?,
+                None => self.remove(file)?,
+            }
+            let verb =
+                [["Removed", "Wrote"], ["Would remove", "Would write"]][usize::from(self.dry_run)];
+            lines.push(format!("{} {}", verb[usize::from(text.is_some())], file.display()));
+        }
+        lines.extend(welcome.lines.iter().cloned());
+        let hosts = match self.hosts.split_last() {
+            None => "any host".into(),
+            Some((only, [])) => only.to_string(),
+            Some((last, rest)) => format!("{} and {last}", rest.join(", ")),
+        };
+        lines.push(if self.dry_run {
+            "Nothing was changed.".into()
+        } else {
+            closing.replace("{hosts}", &hosts)
+        });
+        let files = Vec::from_iter(self.files.iter().map(|(file, _)| file));
+        let value = json!({ "hosts": self.hosts, "changed": files, "dry_run": self.dry_run, "allowed": welcome.allowed, "offers": welcome.offers });
+        output.result(&value, lines.join("\n"))
+    }
+}

@@ -1,0 +1,207 @@
+//! Where the hosts are on this machine, and their settings as they are on disk.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use palisade_adapters::servers::{self, Server};
+use palisade_adapters::{HOSTS, Host, Settings, SettingsError, Wiring};
+use palisade_agentd::store::{self, Installation, Installations};
+use palisade_model::{Folders, Managed};
+use palisade_profile::lexical;
+use palisade_seal::digest;
+
+use crate::failure::Failure;
+
+/// Whose settings are meant, and what `install` has done to them.
+#[derive(Clone)]
+pub(in crate::commands) struct Scope {
+    pub(in crate::commands) is_managed: bool,
+    pub(in crate::commands) installed: Installations,
+    pub(super) file: PathBuf,
+}
+
+impl Scope {
+    pub(in crate::commands) fn load(folders: &Folders, is_managed: bool) -> Result<Self, Failure> {
+        let file = if is_managed { Managed::FILE.into() } else { folders.installations() };
+        Ok(Self { is_managed, installed: store::load(&file)?.unwrap_or_default(), file })
+    }
+}
+
+#[derive(Clone)]
+pub(in crate::commands) struct Found {
+    pub(in crate::commands) host: &'static dyn Host,
+    pub(in crate::commands) folder: PathBuf,
+    pub(in crate::commands) installation: Option<Installation>,
+    /// The files with the hooks, then any others that `install` may edit.
+    pub(super) files: Vec<Settings>,
+    pub(super) names: Vec<&'static str>,
+    pub(super) hook_files: usize,
+}
+
+pub(super) fn unchanged(error: SettingsError) -> Failure {
+    Failure::invalid(error).hint("nothing was changed; mend the file and try again")
+}
+
+pub(in crate::commands) fn read_settings(folder: &Path, name: &str) -> Result<Settings, Failure> {
+    let file = lexical(&folder.join(name));
+    match fs::read_to_string(&file) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Failure::in_file(&file, error)),
+        text => Ok(Settings { file, text: text.unwrap_or_default() }),
+    }
+}
+
+impl Found {
+    pub(in crate::commands) fn read(
+        host: &'static dyn Host,
+        folders: &Folders,
+        scope: &Scope,
+    ) -> Result<Self, Failure> {
+        let (about, installation) = (host.about(), scope.installed.hosts.get(host.name()).cloned());
+        let (folder, mut names) = match scope.is_managed {
+            true => ("/".into(), about.managed.to_vec()),
+            false => (folder_of(host, folders, &scope.installed), about.settings.to_vec()),
+        };
+        let hook_files = names.len();
+        let others =
+            about.own_sandbox.iter().map(|it| it.file).chain(about.servers.iter().copied());
+        names.extend(others.filter(|it| !scope.is_managed && !about.settings.contains(it)));
+        let files = names.iter().map(|it| read_settings(&folder, it)).collect::<Result<_, _>>()?;
+        Ok(Self { host, folder, installation, files, names, hook_files })
+    }
+
+    pub(in crate::commands) fn hooks(&self) -> &[Settings] {
+        &self.files[..self.hook_files]
+    }
+
+    pub(super) fn hooks_mut(&mut self) -> &mut [Settings] {
+        &mut self.files[..self.hook_files]
+    }
+
+    /// Those of its files that have one of these `names`.
+    pub(super) fn named(&mut self, names: &[&str]) -> Vec<&mut Settings> {
+        self.files
+            .iter_mut()
+            .zip(&self.names)
+            .filter(|(_, it)| names.contains(it))
+            .map(|(it, _)| it)
+            .collect()
+    }
+
+    pub(super) fn servers(&self) -> Vec<Server> {
+        let files = self
+            .files
+            .iter()
+            .zip(&self.names)
+            .filter(|(_, it)| self.host.about().servers.contains(it));
+        files.flat_map(|(it, _)| servers::list(it)).filter(|it| !it.words.is_empty()).collect()
+    }
+
+    pub(in crate::commands) fn rewired(
+        &self,
+        wiring: Option<&Wiring<'_>>,
+    ) -> Result<Self, Failure> {
+        let mut rewired = self.clone();
+        self.host.rewire(rewired.hooks_mut(), wiring).map_err(unchanged)?;
+        Ok(rewired)
+    }
+
+    /// Without Palisade, and with the host's own sandbox as it was.
+    pub(super) fn unwired(&self) -> Result<Self, Failure> {
+        let (mut bare, about) = (self.rewired(None)?, self.host.about());
+        bare.named(about.servers)
+            .into_iter()
+            .try_for_each(|it| servers::rewrap(it, None))
+            .map_err(unchanged)?;
+        let Some(Installation { with_sandbox, confined_by, .. }) = &self.installation else {
+            return Ok(bare);
+        };
+        if let Some(texts) =
+            with_sandbox.clone().filter(|_| self.host.sandbox_conflict(bare.hooks()).is_none())
+        {
+            let before = Vec::from_iter(
+                texts
+                    .into_iter()
+                    .zip(self.hooks())
+                    .map(|(text, it)| Settings { text, ..it.clone() }),
+            );
+            self.host.hand_over_sandbox(bare.hooks_mut(), Some(&before)).map_err(unchanged)?;
+        }
+        for (sandbox, file) in about
+            .own_sandbox
+            .iter()
+            .zip(bare.named(&Vec::from_iter(about.own_sandbox.iter().map(|it| it.file))))
+        {
+            sandbox.write(file, confined_by, None).map_err(unchanged)?;
+        }
+        Ok(bare)
+    }
+
+    /// What its file at `index` held before `install`, if nobody has edited it since.
+    pub(super) fn untouched_original(&self, index: usize) -> Option<Option<String>> {
+        let original = self
+            .installation
+            .as_ref()
+            .filter(|it| it.folder == self.folder)?
+            .files
+            .get(self.names[index])?;
+        (original.replaced_by == digest(&self.files[index].text)).then(|| original.text.clone())
+    }
+}
+
+pub(in crate::commands) fn folder_of(
+    host: &dyn Host,
+    folders: &Folders,
+    installed: &Installations,
+) -> PathBuf {
+    // Codex names a hook's file by its folder's real path where the variable sets it.
+    let moved = host
+        .about()
+        .moved_folder()
+        .and_then(|it| fs::canonicalize(&it).or_else(|_| std::path::absolute(it)).ok());
+    let known = || installed.hosts.get(host.name()).map(|it| it.folder.clone());
+    moved.or_else(known).unwrap_or_else(|| folders.home.join(host.about().folder))
+}
+
+pub(in crate::commands) fn program(host: &dyn Host) -> Option<PathBuf> {
+    let folders =
+        Vec::from_iter(env::split_paths(&env::var_os("PATH")?).filter(|it| it.is_absolute()));
+    host.about()
+        .programs
+        .iter()
+        .flat_map(|name| folders.iter().map(move |it| it.join(name)))
+        .find(|it| it.is_file())
+}
+
+pub(in crate::commands) fn is_present(
+    host: &dyn Host,
+    folders: &Folders,
+    installed: &Installations,
+) -> bool {
+    let folder = folder_of(host, folders, installed);
+    // One host keeps its folder inside another's.
+    let guests = Vec::from_iter(
+        HOSTS
+            .into_iter()
+            .filter(|it| it.about().folder.starts_with(&format!("{}/", host.about().folder))),
+    );
+    let is_a_guests = |name: &str| {
+        guests.iter().any(|it| name.starts_with(it.name()) || it.about().folder.ends_with(name))
+    };
+    let names = Vec::from_iter(
+        fs::read_dir(&folder).into_iter().flatten().flatten().map(|it| it.file_name()),
+    );
+    program(host).is_some()
+        || folder.is_dir()
+            && (names.is_empty() || !names.iter().all(|it| is_a_guests(&it.to_string_lossy())))
+}
+
+/// The stdio servers in the user's settings for every host.
+pub(in crate::commands) fn configured_servers(folders: &Folders) -> Vec<Server> {
+    let Ok(scope) = Scope::load(folders, false) else { return Vec::new() };
+    HOSTS
+        .into_iter()
+        .filter_map(|it| Found::read(it, folders, &scope).ok())
+        .flat_map(|it| it.servers())
+        .collect()
+}

@@ -1,0 +1,306 @@
+//! `mcp pin` and `mcp verify`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use palisade_agentd::store;
+use palisade_mcp::{Upstream, differences};
+use palisade_model::{Folders, PinnedServer, Pins, Risk, limits, spelled};
+use serde_json::{Value, json};
+
+use super::{Here, load_pins, name_of, starting};
+use crate::arguments::{Pin, Which};
+use crate::commands::{cwd, install};
+use crate::failure::{Done, Exit, Failure, SUCCESS};
+use crate::output::Output;
+
+/// A server to ask for its tools.
+struct Target {
+    name: String,
+    /// With no tools.
+    server: PinnedServer,
+}
+
+fn named_target(which: &Which, pins: &Pins) -> Result<Option<Target>, Failure> {
+    let (command, cwd) = match &which.url {
+        Some(url) => (vec![Upstream::new(url).map_err(Failure::invalid)?.address()], None),
+        None if which.words.is_empty() => return Ok(None),
+        None => (which.words.clone(), Some(cwd()?)),
+    };
+    let name = name_of(which.name.as_deref(), &command, pins)?;
+    Ok(Some(Target { name, server: PinnedServer { command, cwd, ..PinnedServer::default() } }))
+}
+
+impl Here {
+    /// The server as it is now. A stdio one runs confined, with the variables that its host gives it.
+    fn look_at(
+        &self,
+        Target { name, server }: &Target,
+        which: &Which,
+        pins: &Pins,
+    ) -> Result<PinnedServer, Failure> {
+        let tools = match &server.cwd {
+            None => Upstream::new(which.url.as_ref().unwrap_or(&server.command.concat()))
+                .and_then(|it| it.tools(&which.header)),
+            Some(cwd) => {
+                let configured = install::configured_servers(&self.daemon.folders)
+                    .into_iter()
+                    .find(|it| it.words == server.command);
+                let mut command = self.server(
+                    name,
+                    &server.command,
+                    starting("mcp", &server.command, cwd.clone()),
+                )?;
+                let started = command
+                    .current_dir(cwd)
+                    .envs(configured.into_iter().flat_map(|it| it.env))
+                    .spawn();
+                let mut child = started.map_err(|why| Failure::in_file(cwd.as_ref(), why))?;
+                let tools = palisade_mcp::tools_over_stdio(&mut child);
+                end(&mut child)?;
+                tools
+            }
+        };
+        let pinned = tools.and_then(|it| {
+            palisade_mcp::pin(
+                server.command.clone(),
+                server.cwd.clone(),
+                it,
+                pins.servers.get(name),
+            )
+        });
+        pinned.map_err(|why| {
+            Failure::invalid(format_args!("the server {name} cannot be read: {why}"))
+        })
+    }
+
+    /// The daemon records the change when it next looks.
+    fn save(&self, pins: &Pins) -> Result<(), Failure> {
+        crate::commands::status::of_daemon(&self.daemon.folders)?;
+        Ok(store::save(&self.daemon.folders.pins(), pins)?)
+    }
+}
+
+/// Its input is closed, which is how MCP asks a server to go.
+fn end(server: &mut std::process::Child) -> std::io::Result<()> {
+    for tick in 0..200 {
+        if server.try_wait()?.is_some() {
+            return Ok(());
+        } else if tick == 100 {
+            kill(Pid::from_raw(server.id().cast_signed()), Signal::SIGTERM)?;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    server.kill().and_then(|()| server.wait()).map(drop)
+}
+
+/// Gives the warnings. `default` is the server of a report that names none.
+fn import(pins: &mut Pins, file: &Path, default: Option<String>) -> Result<Vec<String>, Failure> {
+    let text = File::open(file)
+        .and_then(|it| std::io::read_to_string(it.take(limits::PAYLOAD_BYTES as u64)));
+    let verdicts = text
+        .map_err(|it| it.to_string())
+        .and_then(|it| palisade_mcp::scanned(&it))
+        .map_err(|why| Failure::in_file(file, why))?;
+    let (mut risks, mut warnings) = (BTreeMap::new(), Vec::new());
+    for verdict in verdicts {
+        let wanted = verdict
+            .server
+            .clone()
+            .filter(|it| default.is_none() || pins.servers.contains_key(it))
+            .or(default.clone());
+        let tools =
+            pins.servers.iter().filter(|(it, _)| wanted.as_ref().is_none_or(|name| name == *it));
+        let tools = tools.flat_map(|(server, it)| {
+            it.tools.keys().map(move |tool| (server.clone(), tool.clone()))
+        });
+        let tools = Vec::from_iter(
+            tools.filter(|(_, it)| verdict.tool.as_ref().is_none_or(|name| name == it)),
+        );
+        if tools.is_empty() {
+            warnings.push(format!(
+                "{}/{} is in the report, and is not pinned",
+                wanted.as_deref().unwrap_or("*"),
+                verdict.tool.as_deref().unwrap_or("*")
+            ));
+        }
+        for tool in tools {
+            risks
+                .entry(tool)
+                .and_modify(|it: &mut Risk| *it = verdict.risk.max(*it))
+                .or_insert(verdict.risk);
+        }
+    }
+    if risks.is_empty() {
+        return Err(Failure::in_file(file, "it names no pinned tool")
+            .hint("pin the server first: palisade mcp pin -- SERVER..."));
+    }
+    for ((server, tool), risk) in risks {
+        pins.servers
+            .get_mut(&server)
+            .and_then(|it| it.tools.get_mut(&tool))
+            .map(|it| it.scanned.replace(risk));
+    }
+    Ok(warnings)
+}
+
+fn show(pins: &Pins, only: &[String], mut lines: Vec<String>, output: Output) -> Done {
+    let mut servers = Vec::new();
+    for (name, server) in pins.servers.iter().filter(|(it, _)| only.is_empty() || only.contains(it))
+    {
+        lines.push(format!("Pinned {name}: {}", server.command.join(" ")));
+        let mut tools = Vec::new();
+        for (tool, pinned) in &server.tools {
+            let risk = pinned.standing.risk.max(pinned.scanned.unwrap_or_default());
+            lines.push(format!(
+                "  {tool:<32} risk {}{}",
+                risk.name(),
+                if pinned.standing.changed { ", changed since" } else { "" }
+            ));
+            tools.push(json!({ "name": tool, "risk": risk, "changed": pinned.standing.changed, "digest": pinned.digest }));
+        }
+        servers.push(json!({ "name": name, "command": server.command, "tools": tools }));
+    }
+    lines.extend(lines.is_empty().then(|| "No server is pinned.".into()));
+    output.lines(&json!({ "ok": true, "servers": servers }), lines)?;
+    SUCCESS
+}
+
+pub(in crate::commands) fn pin(
+    folders: Folders,
+    Pin { scan, list, remove, which }: &Pin,
+    output: Output,
+) -> Done {
+    let (mut pins, here) = (load_pins(&folders)?, Here::new(folders, output));
+    if *list {
+        return show(&pins, &[], Vec::new(), output);
+    } else if let Some(name) = remove {
+        pins.servers
+            .remove(&spelled(name))
+            .ok_or_else(|| Failure::invalid(format_args!("{name} is not pinned")))?;
+        here.save(&pins)?;
+        output.lines(
+            &json!({ "ok": true, "removed": name }),
+            [format!("Removed the pin of {name}.")],
+        )?;
+        return SUCCESS;
+    }
+    let (mut targets, name) =
+        (Vec::from_iter(named_target(which, &pins)?), which.name.as_deref().map(spelled));
+    if targets.is_empty() && scan.is_none() {
+        for server in install::configured_servers(&here.daemon.folders) {
+            if name.as_ref().is_none_or(|it| *it == server.name)
+                && targets.iter().all(|it| it.name != server.name)
+            {
+                targets.push(Target {
+                    name: server.name,
+                    server: PinnedServer {
+                        command: server.words,
+                        cwd: Some(cwd()?),
+                        ..PinnedServer::default()
+                    },
+                });
+            }
+        }
+        if targets.is_empty() {
+            return Err(Failure::invalid("no host has such a stdio MCP server")
+                .hint("name one: palisade mcp pin -- SERVER..."));
+        }
+    }
+    let (mut lines, mut names, mut unread) = (Vec::new(), Vec::new(), Vec::new());
+    for target in &targets {
+        let Ok(now) = here.look_at(target, which, &pins).map_err(|it| unread.push(it)) else {
+            continue;
+        };
+        names.push(target.name.clone());
+        lines.extend(
+            pins.servers
+                .get(&target.name)
+                .iter()
+                .flat_map(|it| differences(it, &now))
+                .flat_map(|it| it.lines(&target.name)),
+        );
+        pins.servers.insert(target.name.clone(), now);
+    }
+    let unread = unread
+        .into_iter()
+        .reduce(|all, it| Failure { message: format!("{}\n{}", all.message, it.message), ..all });
+    if let (true, Some(failure)) = (names.is_empty(), &unread) {
+        return Err(failure.clone());
+    }
+    if let Some(file) = scan {
+        output.warnings(&import(&mut pins, file, names.first().cloned().or(name))?);
+    }
+    here.save(&pins)?;
+    match unread {
+        None => show(&pins, &names, lines, output),
+        Some(failure) => Err(failure.hint(format_args!("these were pinned: {}", names.join(", ")))),
+    }
+}
+
+pub(in crate::commands) fn verify(folders: Folders, which: &Which, output: Output) -> Done {
+    let (mut pins, here) = (load_pins(&folders)?, Here::new(folders, output));
+    let (before, wanted) = (pins.clone(), which.name.as_deref().map(spelled));
+    let configured = install::configured_servers(&here.daemon.folders);
+    let as_pinned =
+        pins.servers.iter().filter(|(it, _)| wanted.as_ref().is_none_or(|name| name == *it)).map(
+            |(name, it)| {
+                // A host may since have been told to start something else by that name.
+                let other = configured
+                    .iter()
+                    .find(|own| own.name == *name && own.words != it.command && it.cwd.is_some());
+                Target {
+                    name: name.clone(),
+                    server: PinnedServer {
+                        command: other.map_or(&it.command, |it| &it.words).clone(),
+                        ..it.clone()
+                    },
+                }
+            },
+        );
+    let targets = named_target(which, &pins)?.map_or_else(|| as_pinned.collect(), |it| vec![it]);
+    if targets.is_empty() {
+        return Err(Failure::invalid("no such server is pinned")
+            .hint("run `palisade mcp pin -- SERVER...`"));
+    }
+    let (mut lines, mut servers) = (Vec::new(), Vec::<Value>::new());
+    for target @ Target { name, .. } in &targets {
+        let Some(pinned) = pins.servers.get_mut(name) else {
+            lines.push(format!("{name} is not pinned"));
+            servers.push(json!({ "name": name, "ok": false, "pinned": false, "differences": [] }));
+            continue;
+        };
+        let now = match here.look_at(target, which, &before) {
+            Ok(now) => now,
+            Err(Failure { message, .. }) => {
+                servers.push(json!({ "name": name, "ok": false, "pinned": true, "differences": [], "error": message }));
+                lines.push(message);
+                continue;
+            }
+        };
+        let found = differences(pinned, &now);
+        // A hook cannot see definitions, so its calls go by what was last seen here.
+        for (tool, it) in &mut pinned.tools {
+            it.standing.changed = now.tools.get(tool).is_none_or(|now| now.digest != it.digest);
+        }
+        lines.extend(
+            found
+                .iter()
+                .flat_map(|it| it.lines(name))
+                .chain(found.is_empty().then(|| format!("{name} is as it was pinned"))),
+        );
+        servers.push(
+            json!({ "name": name, "ok": found.is_empty(), "pinned": true, "differences": found }),
+        );
+    }
+    if pins != before {
+        here.save(&pins)?;
+    }
+    let ok = servers.iter().all(|it| it["ok"] == true);
+    output.lines(&json!({ "ok": ok, "servers": servers }), lines)?;
+    if ok { SUCCESS } else { Ok(Exit::Unverified as i32) }
+}

@@ -1,0 +1,44 @@
+//! A Call as a person or a program writes it: only the action is needed.
+
+use std::path::Path;
+
+use palisade_model::wire::Submission;
+use palisade_model::{Action, Claimed, without_bom};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+pub(super) const EXAMPLE: &str =
+    r#"a Call looks like {"action": {"type": "read", "path": ".env"}}"#;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenCall {
+    action: Action,
+    host: Option<String>,
+    session: Option<String>,
+    tool: Option<String>,
+    cwd: Option<String>,
+    arguments: Option<Box<RawValue>>,
+    #[serde(default)]
+    claimed: Claimed,
+}
+
+/// `host` and `cwd` hold where it gives none.
+pub(super) fn parse(
+    text: &str,
+    host: &str,
+    cwd: &str,
+    check: bool,
+) -> serde_json::Result<Submission> {
+    let written: WrittenCall = serde_json::from_str(without_bom(text))?;
+    let cwd = written.cwd.map_or(cwd.into(), |it| Path::new(cwd).join(it).to_string_lossy().into());
+    Ok(Submission {
+        host: written.host.or(Some(host.into())),
+        session: written.session,
+        tool: written.tool,
+        claimed: written.claimed,
+        arguments: written.arguments.map(|it| it.get().into()),
+        check,
+        ..Submission::new(written.action, cwd)
+    })
+}

@@ -1,0 +1,218 @@
+//! Having the daemon decide what is in a frame. Both transports go through here.
+
+use std::borrow::Cow;
+use std::time::SystemTime;
+
+use palisade_model::wire::{Asking, Decided, Reply, Request, Route};
+use palisade_model::{Action, Applied, Call, PinnedServer, ToolCall};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use crate::catalog::Catalog;
+use crate::frame::{self, Asks, Frame, Member};
+use crate::listing::{self, Exchange};
+use crate::pin::Difference;
+
+pub struct Pinned {
+    pub server: PinnedServer,
+    /// When the pins last changed.
+    pub at: SystemTime,
+}
+
+/// What a gate needs of the machine.
+pub trait Office: Send + Sync {
+    fn ask(&self, request: Request) -> Result<Reply, String>;
+    fn pinned(&self, server: &str) -> Option<Pinned>;
+    /// To the user, and not to the model.
+    fn tell(&self, line: &str);
+}
+
+/// Stands before one server.
+pub struct Gate {
+    pub(crate) office: Box<dyn Office>,
+    /// Has the host, the session and the folder of every call.
+    pattern: Call,
+    server: String,
+    command: Vec<String>,
+    pub(crate) catalog: Mutex<Catalog>,
+}
+
+/// Why something is not passed on.
+pub(crate) struct Refusal {
+    pub(crate) code: i32,
+    pub(crate) message: String,
+    /// The rules, and the record.
+    pub(crate) data: Value,
+}
+
+pub(crate) struct Judged<'a> {
+    /// What the server is to get: the very same bytes, unless a part was refused.
+    pub(crate) forward: Option<Cow<'a, [u8]>>,
+    /// The JSON-RPC errors for the client, as one message or one batch.
+    pub(crate) answer: Option<String>,
+    pub(crate) is_malformed: bool,
+}
+
+impl Refusal {
+    pub(crate) fn answering(&self, id: Option<&RawValue>) -> String {
+        frame::error(id, self.code, &self.message, &self.data)
+    }
+}
+
+impl Gate {
+    pub fn new(
+        office: impl Office + 'static,
+        pattern: Call,
+        server: String,
+        command: Vec<String>,
+    ) -> Self {
+        Self { office: Box::new(office), pattern, server, command, catalog: Mutex::default() }
+    }
+
+    pub(crate) fn call(&self, tool: &str, action: Action) -> Call {
+        Call { tool: tool.into(), action, ..self.pattern.clone() }
+    }
+
+    pub(crate) fn decide(&self, call: Call) -> Result<Decided, Refusal> {
+        let why = match self.office.ask(Asking { route: Route::Relay, ..Asking::new(call) }.into())
+        {
+            Ok(Reply::Decided(decided)) if decided.applied == Applied::Passed => {
+                return Ok(decided);
+            }
+            Ok(Reply::Decided(decided)) => {
+                let data = json!({ "rules": decided.verdict.rules, "seq": decided.seq });
+                return Err(Refusal {
+                    code: frame::REFUSED,
+                    message: decided.refusal("a relay"),
+                    data,
+                });
+            }
+            Ok(_) => "the daemon's answer does not fit the question".into(),
+            Err(why) => why,
+        };
+        let message = format!(
+            "Palisade denied the call, because it could not be decided and recorded: {why}\n  \
+             rule: fail-closed\n  hint: the user can run `palisade doctor`"
+        );
+        Err(Refusal {
+            code: frame::INTERNAL_ERROR,
+            message,
+            data: json!({ "rules": ["fail-closed"] }),
+        })
+    }
+
+    /// Has it recorded that a message could not be judged.
+    pub(crate) fn unreadable(&self, code: i32, why: &str) -> Refusal {
+        let error = format!(
+            "The message for {} cannot be judged: {}.",
+            self.server,
+            palisade_model::excerpt(why, 300)
+        );
+        let refusal =
+            self.decide(self.call("unknown", Action::Unreadable { error: error.clone() })).err();
+        refusal.map_or(Refusal { code, message: error, data: Value::Null }, |it| Refusal {
+            code,
+            ..it
+        })
+    }
+
+    /// Takes note of a frame from the server, and gives its id.
+    pub(crate) fn observe<'a>(&self, frame: &'a [u8]) -> Option<&'a str> {
+        self.catalog.lock().observe(&self.command, frame)
+    }
+
+    /// `exchange` reaches the server, and has its responses observed.
+    pub(crate) fn judge<'a>(&self, bytes: &'a [u8], exchange: Exchange<'_>) -> Judged<'a> {
+        let Frame { is_batch, members } = match Frame::parse(bytes, &self.server) {
+            Ok(frame) => frame,
+            Err((code, why)) => {
+                return Judged {
+                    forward: None,
+                    answer: Some(self.unreadable(code, &why).answering(None)),
+                    is_malformed: true,
+                };
+            }
+        };
+        let (count, mut passed, mut errors, mut is_malformed) =
+            (members.len(), Vec::new(), Vec::new(), false);
+        for Member { text, id, asks } in members {
+            is_malformed = asks.is_err() && !is_batch;
+            let refusal = match asks {
+                Ok(Asks::Nothing) => None,
+                Ok(Asks::Tool(tool, meta)) => self.tool(tool, meta, exchange).err(),
+                Ok(Asks::Resource(read)) => {
+                    self.decide_tool(ToolCall { definition: Some(String::new()), ..read }).err()
+                }
+                Err(why) => Some(self.unreadable(frame::INVALID_REQUEST, &why)),
+            };
+            match refusal {
+                None => passed.push(text),
+                // A notification has no answer.
+                Some(it) if id.is_none() && it.code != frame::INVALID_REQUEST => {
+                    self.office.tell(&it.message.replace("\n ", ""))
+                }
+                Some(it) => errors.push(it.answering(id)),
+            }
+        }
+        let forward = match passed.len() {
+            0 => None,
+            all if all == count => Some(bytes.into()),
+            _ => Some(format!("[{}]\n", passed.join(",")).into_bytes().into()),
+        };
+        let answer = if is_batch && !errors.is_empty() {
+            Some(format!("[{}]", errors.join(",")))
+        } else {
+            errors.pop()
+        };
+        Judged { forward, answer, is_malformed }
+    }
+
+    fn decide_tool(&self, tool: ToolCall) -> Result<Decided, Refusal> {
+        self.decide(self.call(&format!("mcp__{}__{}", tool.server, tool.name), Action::Tool(tool)))
+    }
+
+    fn tool(
+        &self,
+        tool: ToolCall,
+        meta: Option<&RawValue>,
+        exchange: Exchange<'_>,
+    ) -> Result<Decided, Refusal> {
+        let (name, plain) = (tool.name.clone(), self.catalog.lock().plain(&tool.name));
+        let definition = plain.unwrap_or_else(|| {
+            let pinned = self.office.pinned(&self.server);
+            // Only for a pinned server: any other gets no byte that its client did not send.
+            if pinned.is_some() && self.catalog.lock().needs_listing(&name) {
+                let meta = meta.and_then(|it| serde_json::from_str::<Map<_, _>>(it.get()).ok());
+                let meta = meta.map(|it| {
+                    Value::from_iter(it.into_iter().filter(|(key, _)| key != "progressToken"))
+                });
+                if let Err(why) = listing::list(exchange, meta) {
+                    self.office.tell(&format!(
+                        "Palisade could not list the tools of {}: {why}",
+                        self.server
+                    ));
+                }
+            }
+            self.catalog.lock().digest(&name, pinned.as_ref())
+        });
+        self.decide_tool(ToolCall { definition: Some(definition), ..tool })
+            .inspect_err(|_| self.show_difference(&name))
+    }
+
+    /// The model gets none of it: a changed description may be the attack.
+    fn show_difference(&self, tool: &str) {
+        let Some(pinned) = self.office.pinned(&self.server) else { return };
+        let before = pinned.server.tools.get(tool).map(|it| it.definition.as_str());
+        let of_tool = Difference::of_tool(
+            tool,
+            before,
+            self.catalog.lock().worst(tool, &pinned).map(|it| it.definition.as_str()),
+        );
+        for difference in
+            Difference::of_command(&pinned.server.command, &self.command).into_iter().chain(of_tool)
+        {
+            difference.lines(&self.server).iter().for_each(|it| self.office.tell(it));
+        }
+    }
+}

@@ -22,6 +22,7 @@ from pathlib import Path
 
 import commands
 import ledgers
+import mcp
 import workbench
 from harness import Bench, BenchError, Row, line
 
@@ -41,6 +42,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "record": ledgers.record,
     "rules": workbench.rules,
     "simulate": workbench.simulate,
+    "relay": mcp.relay,
+    "streams": mcp.streams,
 }
 
 

@@ -22,6 +22,7 @@ impl<'a> Hook<'a> {
 
 /// What a hook is told.
 #[derive(Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a hook has only one")]
 pub enum Event {
     Before {
         call: Call,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use palisade_model::wire::{Origin, Reply};
-use palisade_model::{Access, Action, Answer, Approval, Effect, Entry, Finding};
+use palisade_model::{Access, Action, Answer, Approval, Effect, Entry, Finding, JobChange};
 use palisade_policy::{Grant, Policy};
 
 use crate::approvals::{self, Waiting};
@@ -54,6 +54,9 @@ impl Daemon {
         }))?;
         let granted =
             approvals::grant(&self.folders, &self.recorder.signer(), &call, unconfined, expires);
+        if granted.is_ok() && call.subject.host == JobChange::HOST {
+            self.wake_jobs(Some((call.session, id)));
+        }
         granted.map(|()| Reply::Done).map_err(|error| error.to_string())
     }
 

@@ -77,8 +77,6 @@ impl Daemon {
             ticket.decision < recorder.size()
                 && policies.policy(&ticket.project).is_ok_and(|it| it.digest == ticket.policy)
         });
-        let uid = nix::unistd::geteuid();
-        let user = nix::unistd::User::from_uid(uid).ok().flatten();
         let daemon = Self {
             folders: folders.clone(),
             recorder,
@@ -91,7 +89,7 @@ impl Daemon {
             indexes: Mutex::default(),
             peers: address.tickets.with_extension("peers"),
             socket: address.socket.clone(),
-            user: user.map_or_else(|| uid.to_string(), |it| it.name),
+            user: crate::user_name(),
             home: resolve(&Disk, &folders.home, true).path,
             policies: Mutex::new(policies),
             sessions: Mutex::new(Sessions::new(&folders.state, &folders.home)),
@@ -112,6 +110,14 @@ impl Daemon {
     pub(crate) fn refresh(&self) {
         self.with_policies(Policies::refresh_all);
         self.with_pins(|_| ()).unwrap_or_else(crate::log);
+    }
+
+    /// Apart, because a job's runner needs the daemon to answer.
+    pub(crate) fn wake_jobs(&self, approved: Option<(String, u64)>) {
+        let (wake, folders) = (self.services.wake_jobs, self.folders.clone());
+        let waking = std::thread::Builder::new()
+            .spawn(move || wake(&folders, approved.as_ref().map(|(job, seq)| (&**job, *seq))));
+        waking.map(drop).unwrap_or_else(crate::log);
     }
 
     /// `None` for a request that has no answer.
@@ -183,6 +189,8 @@ impl Daemon {
             Request::Mark { origin, marks } => done(self.mark(&origin, &marks, false)),
             Request::Control(control) => done(self.control(control)),
             Request::Undone(undo) => done(self.recorder.record(Entry::Undo(undo)).map(drop)),
+            Request::Job(it) => done(self.recorder.record(Entry::Job(it)).map(drop)),
+            Request::Voice(it) => done(self.recorder.record(Entry::Voice(it)).map(drop)),
             Request::Status { cwd } => Ok(Reply::Status(self.status(cwd.as_deref()).into())),
             Request::Errand(errand) => {
                 let number = self.shipper.send_on(errand);

@@ -260,7 +260,7 @@ impl Daemon {
                 id: seq,
                 session,
                 subject,
-                policy,
+                policy: policy.clone(),
                 rules,
                 needs_unconfined: false,
                 approvers,
@@ -279,6 +279,7 @@ impl Daemon {
             needs_others,
             advice,
             session: session.name,
+            policy,
             stages,
         })
     }
@@ -398,7 +399,10 @@ fn edits_at_stake(project: &str) -> Option<String> {
 }
 
 fn fail_closed(call: &Call, rule: Rule) -> Verdict {
-    let access =
-        if matches!(call.action, Action::Shell { .. }) { Access::Run } else { Access::Call };
+    let access = match call.action {
+        Action::Shell { .. } => Access::Run,
+        Action::Commitment(_) => Access::Speak,
+        _ => Access::Call,
+    };
     Verdict::fail_closed(access, &call.action.summary(), rule)
 }

@@ -32,6 +32,8 @@ pub(crate) fn apply(entry: &mut Entry) {
         | Entry::Connection(_)
         | Entry::Approval(_)
         | Entry::Mark(_)
+        | Entry::Job(_)
+        | Entry::Voice(_)
         | Entry::Control(_)
         | Entry::Recovery(_)
         | Entry::Daemon(_)
@@ -50,6 +52,7 @@ fn action(action: &mut Action) {
         | Action::Fetch { url: text }
         | Action::Request { url: text, .. }
         | Action::Unreadable { error: text } => hash(text),
+        Action::Commitment(_) => {}
         Action::Write { paths } | Action::Edit { paths } => paths.iter_mut().for_each(hash),
         Action::Tool(ToolCall { paths, urls, .. }) => paths.iter_mut().chain(urls).for_each(hash),
     }

@@ -16,6 +16,7 @@ mod hash_only;
 mod histories;
 mod index;
 mod layer;
+mod layers;
 mod lock;
 mod pins;
 mod policies;
@@ -23,6 +24,7 @@ mod proxy;
 mod recorder;
 mod redact;
 mod retention;
+pub mod say;
 mod server;
 mod sessions;
 pub mod store;
@@ -41,10 +43,12 @@ use palisade_model::{Examination, Folders};
 pub use control::{is_stopped, mark_stopped};
 pub use egress::is_private;
 pub use layer::{PROJECT_FOLDER, read_file, read_folder, read_project_layer, read_user_layer};
+pub use layers::Layers;
 pub use lock::is_running;
-pub use policies::{pack_in_force, variables};
+pub use policies::variables;
 pub use retention::{older_than, prunable};
 pub use server::serve;
+pub use submit::call_of;
 
 /// What the daemon needs of the parts of Palisade that it cannot depend on.
 #[derive(Clone, Copy)]
@@ -55,6 +59,9 @@ pub struct Services {
     pub audit: fn(&Folders) -> Examination,
     /// Ends every confined command, given the state folder.
     pub end_commands: fn(&Path),
+    /// Takes up the jobs that a crash interrupted and, if one is named, that job after the
+    /// approval of that decision.
+    pub wake_jobs: fn(&Folders, Option<(&str, u64)>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +80,11 @@ pub enum Error {
     Policy(#[from] palisade_policy::Problem),
 }
 
+pub fn user_name() -> String {
+    let uid = nix::unistd::geteuid();
+    nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |it| it.name)
+}
+
 /// The name of a project's own folders.
 fn project_key(root: Option<&str>) -> String {
     palisade_seal::digest(root.unwrap_or_default())[..16].into()
@@ -89,7 +101,7 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// The daemon's standard error is its log. A full disk must not make this panic.
-fn log(message: impl std::fmt::Display) {
+pub fn log(message: impl std::fmt::Display) {
     use io::Write;
     let _ = writeln!(io::stderr(), "{:.3} {message}", jiff::Timestamp::now());
 }

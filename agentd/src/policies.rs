@@ -7,8 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use palisade_model::{Folders, PolicyChange};
 use palisade_policy::{
-    Circumstances, FleetLayer, LayerFiles, Locations, Policy, Principal, Problem, Project,
-    ProjectLayer, Sightings, UserLayer, Variables,
+    Circumstances, LayerFiles, Locations, Policy, Principal, Problem, Project, ProjectLayer,
+    Sightings, UserLayer, Variables,
 };
 use palisade_profile::{Disk, Profile, resolve};
 
@@ -316,11 +316,6 @@ fn with_installed(mut variables: Variables, folders: &Folders) -> Variables {
 /// What a daemon started from `binary` would take the variables in paths to be.
 pub fn variables(folders: &Folders, binary: &Path) -> Variables {
     with_installed(fixed_variables(folders, &folders.runtime, binary), folders)
-}
-
-/// The fleet's layer, read with no daemon.
-pub fn pack_in_force(folders: &Folders) -> Result<Option<FleetLayer>, Problem> {
-    Fleet::read_layer(folders)
 }
 
 fn newly_trusted(before: &Trust, now: &Trust) -> Vec<(Option<String>, PolicyChange)> {

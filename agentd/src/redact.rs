@@ -60,6 +60,7 @@ pub(crate) fn action(action: &Action, data: &[String]) -> Action {
         Action::Fetch { url } | Action::Request { url, .. } | Action::Unreadable { error: url } => {
             *url = text(url)
         }
+        Action::Commitment(it) => (it.text, it.details) = Default::default(),
         Action::Tool(ToolCall { paths, urls, input, .. }) => {
             // Short arguments could be guessed from their digest.
             *input = None;

@@ -191,6 +191,7 @@ impl Server {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         ready();
+        self.daemon.wake_jobs(None);
         loop {
             tokio::select! {
                 accepted = listener.accept() => match accepted {

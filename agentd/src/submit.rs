@@ -9,6 +9,7 @@ use serde_json::{json, value::RawValue};
 
 use crate::daemon::Daemon;
 use crate::decide::micros;
+use crate::say;
 
 const NAME_BYTES: usize = 1024;
 const MOST_CLAIMS: usize = 128;
@@ -30,11 +31,13 @@ fn native_action(given: &Submission) -> Result<Action, String> {
     }
 }
 
-fn call_of(mut given: Submission) -> Result<Call, String> {
+/// The error is the caller's fault.
+pub fn call_of(mut given: Submission) -> Result<Call, String> {
     if given.native {
         (given.action, given.arguments) = (native_action(&given)?, None);
     }
-    let Submission { mut action, cwd, host, session, tool, claimed, arguments, words, .. } = given;
+    let Submission { mut action, cwd, host, mut session, tool, claimed, arguments, words, .. } =
+        given;
     let Claimed { id, agent, human, lineage, scopes } = &claimed;
     let names = [&host, &session, &tool, id, agent, human].into_iter().flatten();
     let longest = names.chain(lineage).chain(scopes).map(String::len).max();
@@ -55,7 +58,15 @@ fn call_of(mut given: Submission) -> Result<Call, String> {
     {
         action = Action::Unreadable { error: why.to_string() };
     }
-    let named = if let Action::Tool(it) = &action { &it.name } else { "call" };
+    if let Action::Commitment(intent) = &action {
+        intent.check()?;
+        session = Some(intent.call_id.clone());
+    }
+    let named = match &action {
+        Action::Tool(it) => &it.name,
+        Action::Commitment(it) => it.kind.name(),
+        _ => "call",
+    };
     let tool = tool.unwrap_or_else(|| palisade_model::excerpt(named, NAME_BYTES));
     Ok(Call {
         session,
@@ -89,15 +100,22 @@ impl Daemon {
                 message: verdict.refusal(),
                 verdict,
                 launch: None,
+                token: None,
                 warnings,
                 stages: Stages { policy_micros: micros(began), ledger_micros: 0 },
             }));
         }
 
+        let intent =
+            if let Action::Commitment(it) = &call.action { Some(it.clone()) } else { None };
         let usual = Asking::new(call);
         let deadline = usual.deadline.min(gives_up.unwrap_or(usual.deadline));
         let decided = self.answer(Asking { route, deadline, ..usual }, observed)?;
         let allowed = decided.applied == Applied::Passed;
+        let token =
+            intent.filter(|_| allowed).map(|it| say::mint(&it, &decided, &self.recorder.signer()));
+        let token =
+            token.transpose().map_err(|why| format!("the say token cannot be made: {why}"))?;
         let launch = decided.ticket.as_ref().filter(|_| !words.is_empty()).map(|ticket| {
             let start = [&*self.shim.to_string_lossy(), "run", &ticket.to_string_lossy(), "--"]
                 .map(String::from);
@@ -111,6 +129,7 @@ impl Daemon {
             session: Some(decided.session),
             verdict: decided.verdict,
             launch,
+            token,
             warnings: decided.warnings,
             stages: decided.stages,
         }))

@@ -1,6 +1,8 @@
 use std::fmt::Display;
 
 use palisade_evidence::Error as Evidence;
+use palisade_jobs::Error as Job;
+use palisade_model::Effect;
 
 /// The exit statuses of every command but `run`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +16,16 @@ pub(crate) enum Exit {
     Invalid = 6,
     Missing = 7,
     Unsafe = 8,
+}
+
+impl From<Effect> for Exit {
+    fn from(effect: Effect) -> Self {
+        match effect {
+            Effect::Allow => Self::Success,
+            Effect::Ask => Self::Ask,
+            Effect::Deny => Self::Deny,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +60,9 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
         if let Some(palisade_agentd::Error::Policy(_)) = any.downcast_ref() {
             return Self::invalid(error).hint("nothing was changed; mend the file and try again");
         }
-        if any.is::<palisade_policy::Problem>() {
+        if any.is::<palisade_policy::Problem>()
+            || matches!(any.downcast_ref(), Some(Job::Unknown(_) | Job::State(_)))
+        {
             return Self::invalid(error);
         }
         match any.downcast_ref() {

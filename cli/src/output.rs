@@ -25,6 +25,15 @@ impl Output {
         }
     }
 
+    /// For a result that is JSON with or without `--json`, which only puts it on one line.
+    pub(crate) fn document(self, value: &impl Serialize) -> Result<(), Failure> {
+        let laid_out = serde_json::to_string_pretty(value)?;
+        self.result(
+            value,
+            Vec::from_iter(laid_out.lines().map(|it| InertJson(it).to_string())).join("\n"),
+        )
+    }
+
     /// Each of `lines` may hold someone else's text.
     pub(crate) fn lines(
         self,

@@ -158,21 +158,26 @@ impl Client {
         Self { folders, idle: Default::default() }
     }
 
-    pub fn ask(&self, request: Request) -> Result<Reply, Error> {
-        let idle = self.idle.lock().pop();
-        if let Some(mut connection) =
-            idle.or_else(|| Connection::open(&self.folders.state, limits::DEADLINE).ok())
-        {
-            match connection.ask(request.clone()) {
-                Ok(reply) => {
-                    self.idle.lock().push(connection);
-                    return Ok(reply);
-                }
-                Err(Error::Lost(_)) => {}
-                failed => return failed,
+    /// Asks a daemon that is running already.
+    pub fn ask_running(&self, request: Request) -> Result<Reply, Error> {
+        let message = Message { version: wire::VERSION, starter: None, request };
+        let mut idle = self.idle.lock().pop();
+        // A daemon that has gone refuses the write, and so cannot have recorded anything.
+        let mut connection = match idle.take_if(|it| it.send(&message).is_ok()) {
+            Some(sent) => sent,
+            None => {
+                let mut fresh = Connection::open(&self.folders.state, limits::DEADLINE)?;
+                fresh.send(&message).map(|()| fresh)?
             }
+        };
+        connection.receive().inspect(|_| self.idle.lock().push(connection))
+    }
+
+    pub fn ask(&self, request: Request) -> Result<Reply, Error> {
+        match self.ask_running(request.clone()) {
+            Err(Error::Unreachable(_) | Error::Lost(_)) => ask(&self.folders, request),
+            answered => answered,
         }
-        ask(&self.folders, request)
     }
 
     pub fn decide(&self, asking: wire::Asking) -> Result<wire::Decided, Error> {

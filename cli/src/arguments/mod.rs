@@ -1,3 +1,4 @@
+mod agents;
 mod evidence;
 mod fleet;
 mod mcp;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use palisade_policy::duration;
 
+pub(crate) use agents::*;
 pub(crate) use evidence::*;
 pub(crate) use fleet::*;
 pub(crate) use mcp::*;
@@ -96,6 +98,15 @@ pub(crate) enum Command {
     Proxy(Proxy),
     /// Give other programs verdicts over HTTP
     Serve(Serve),
+    /// Run steps that are each gated, confined and checkpointed
+    #[command(subcommand)]
+    Job(Job),
+    /// Decide what a voice agent may promise, and keep the evidence
+    #[command(subcommand)]
+    Voice(Voice),
+    /// Decide an invocation from a tool's metadata, and print a receipt
+    #[command(subcommand)]
+    ToolGate(ToolGate),
     /// Serve a local page: the timeline, approvals and a policy playground
     Ui(Ui),
     /// Find, checkpoint, prove, export or prune the ledger

@@ -85,6 +85,12 @@ pub(super) fn describe(Waiting { id, subject, rules, .. }: &Waiting) -> String {
     let mut lines =
         vec![format!("{id}  {} in {}", Printable(&subject.host), Printable(&subject.cwd))];
     lines.extend(subject.call.summary().split('\n').map(|it| format!("    {}", Printable(it))));
+    if let Action::Commitment(it) = &subject.call {
+        let details = it.details.iter().map(|(name, value)| format!("{name}: {value}"));
+        let all =
+            [format!("call: {}", it.call_id)].into_iter().chain(it.text.clone()).chain(details);
+        lines.extend(all.map(|it| format!("    {}", Printable(&it))));
+    }
     lines.extend(rules.iter().map(|it| {
         format!("  {}: {}", Printable(&it.id), Printable(&it.reason)).trim_end_matches(": ").into()
     }));

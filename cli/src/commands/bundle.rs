@@ -11,8 +11,20 @@ use crate::output::Output;
 /// Record numbers that a list shows before it is cut short.
 const RANGES: usize = 20;
 
-/// It leaves the daemon alone: a start would be a record, and the next bundle another one.
 pub(super) fn build(folders: &Folders, selection: &Selection, file: &Path, output: Output) -> Done {
+    let (value, footer) = pack(folders, selection, &[], file, output)?;
+    output.result(&value, footer).and(SUCCESS)
+}
+
+/// It leaves the daemon alone: a start would be a record, and the next bundle another one.
+/// Gives what to show of the bundle, as JSON and as text.
+pub(super) fn pack(
+    folders: &Folders,
+    selection: &Selection,
+    more: &[(&str, Vec<u8>)],
+    file: &Path,
+    output: Output,
+) -> Result<(Value, String), Failure> {
     let signer = palisade_seal::load(&folders.device_key())?;
     let signer = signer.ok_or_else(|| Failure::invalid("nothing has been recorded yet"))?;
     let key = signer.verifier().to_string();
@@ -25,7 +37,7 @@ pub(super) fn build(folders: &Folders, selection: &Selection, file: &Path, outpu
     if file == "-" || file.metadata().is_ok_and(|it| !it.is_file()) {
         return Err(Failure::in_file(file, "a bundle is written to a regular file"));
     }
-    palisade_evidence::build(folders, &ledger, selection, &signer, file)?;
+    palisade_evidence::build(folders, &ledger, selection, more, &signer, file)?;
 
     let bundle = verify::open(file, Some(&key), output)?;
     let lost = bundle.manifest().into_iter().flat_map(|it| &it.missing_policies);
@@ -38,8 +50,10 @@ pub(super) fn build(folders: &Folders, selection: &Selection, file: &Path, outpu
     }
     let mut value = as_json(&bundle, &summary)?;
     value["path"] = file.to_string_lossy().into();
-    output.result(&value, summary.footer(&bundle))?;
-    SUCCESS
+    output.warnings(&Vec::from_iter(
+        verify::unbacked(&bundle).iter().map(|it| format!("it will not verify: {it}")),
+    ));
+    Ok((value, summary.footer(&bundle)))
 }
 
 fn as_json(bundle: &Evidence, summary: &Summary) -> Result<Value, Failure> {
@@ -73,7 +87,7 @@ pub(super) fn inspect(path: &Path, key: Option<&str>, output: Output) -> Done {
     let mut lines = verify::as_lines(&bundle);
     lines.extend(details.map(|it| Printable(&it).to_string()));
     output.result(&as_json(&bundle, &summary)?, lines.join("\n"))?;
-    SUCCESS
+    verify::conclude(&bundle, output)
 }
 
 pub(super) fn diff(first: &Path, second: &Path, output: Output) -> Done {

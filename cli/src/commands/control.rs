@@ -42,8 +42,10 @@ pub(super) fn pause(folders: &Folders, duration: Duration, output: Output) -> Do
 pub(super) fn stop(folders: &Folders, output: Output) -> Done {
     let marked = palisade_agentd::mark_stopped(folders);
     let (ended, left) = palisade_shim::end_commands(&folders.state);
+    let record_jobs = palisade_jobs::halt_all(folders);
     marked?;
-    if let Err(error) = client::ask(folders, Request::Control(Control::Stop)) {
+    let recorded = client::ask(folders, Request::Control(Control::Stop)).map_err(Into::into);
+    if let Err(error) = recorded.and_then(|_| record_jobs()) {
         output.warnings(&[format!("the stop holds, and could not be recorded: {error}")]);
     }
     if !left.is_empty() {

@@ -23,6 +23,9 @@ const SERVICES: Services = Services {
     examine: super::doctor::examine_for_fleet,
     audit: super::doctor::audit_for_fleet,
     end_commands: |state| drop(palisade_shim::end_commands(state)),
+    wake_jobs: |folders, approved| {
+        palisade_jobs::wake(folders, approved).into_iter().for_each(palisade_agentd::log)
+    },
 };
 
 pub(super) fn daemon(folders: &Folders, command: &Daemon, output: Output) -> Done {

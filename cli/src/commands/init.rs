@@ -179,7 +179,7 @@ pub(super) fn init(folders: &Folders, from: &FromPack, output: Output) -> Done {
             NAMED_PACKS.iter().find(|it| it.name == from.pack).unwrap_or(&NAMED_PACKS[0]),
         );
         let rules = super::with_deep_stack(|| {
-            Ok(palisade_policy::format(&Source::new("policy.cedar", &rules))?)
+            Ok::<_, Failure>(palisade_policy::format(&Source::new("policy.cedar", &rules))?)
         })?;
         super::write_file(file, &rules)
             .and_then(|()| super::write_file(&folder.join("tests.toml"), &tests))?;

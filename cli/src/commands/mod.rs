@@ -8,6 +8,7 @@ mod doctor;
 mod enroll;
 mod init;
 mod install;
+mod job;
 mod ledger;
 mod listen;
 mod log;
@@ -21,10 +22,12 @@ mod run;
 mod serve;
 mod status;
 mod token;
+pub(crate) mod tool_gate;
 mod transcripts;
 mod ui;
 mod undo;
 mod verify;
+mod voice;
 mod why;
 mod written_call;
 
@@ -33,9 +36,10 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use palisade_agentd::user_name;
 use palisade_model::Folders;
 use palisade_model::wire::Address;
-use palisade_policy::Project;
+use palisade_policy::{Project, with_deep_stack};
 use palisade_profile::Disk;
 use serde_json::json;
 
@@ -56,6 +60,7 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
             | Command::Init(_)
             | Command::Ui(_)
             | Command::Serve(_)
+            | Command::Job(_)
             | Command::Mcp(Mcp::Pin(_) | Mcp::Verify(_))
             | Command::Token(Token::Add { .. } | Token::Remove { .. } | Token::List)
             | Command::Enroll(_)
@@ -119,6 +124,9 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
         Command::Mcp(Mcp::Verify(arguments)) => mcp::verify(folders()?, &arguments, output),
         Command::Proxy(arguments) => mcp::proxy(folders()?, &arguments, output),
         Command::Serve(arguments) => serve::serve(folders()?, &arguments, output),
+        Command::Job(command) => job::job(&folders()?, &command, output),
+        Command::Voice(command) => voice::voice(&folders()?, &command, output),
+        Command::ToolGate(command) => tool_gate::tool_gate(&command, output),
         Command::Ui(arguments) => ui::ui(folders()?, &arguments, output),
         Command::Ledger(Ledger::Path) => ledger::path(&folders()?, output),
         Command::Ledger(Ledger::Checkpoint) => ledger::checkpoint(&folders()?, output),
@@ -170,21 +178,4 @@ fn write_file(path: &Path, text: &str) -> Result<(), Failure> {
         std::fs::write(path, text)
     };
     write().map_err(|why| Failure::in_file(path, why))
-}
-
-fn user_name() -> String {
-    let uid = nix::unistd::geteuid();
-    nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |it| it.name)
-}
-
-/// Runs `work`, which loads Cedar, on a stack that is deep enough for it.
-fn with_deep_stack<T: Send>(
-    work: impl FnOnce() -> Result<T, Failure> + Send,
-) -> Result<T, Failure> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new()
-            .stack_size(palisade_policy::STACK_BYTES)
-            .spawn_scoped(scope, work)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }

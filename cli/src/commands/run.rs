@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use palisade_model::wire::{Answered, Asking, Reply, Request, Submission};
-use palisade_model::{Action, Applied, Call, Effect, Folders, Printable, limits};
+use palisade_model::{Action, Applied, Call, Folders, Printable, limits};
 use palisade_shim::{client, status};
 
 use super::{cwd, written_call};
@@ -91,9 +91,5 @@ pub(super) fn check(folders: &Folders, arguments: &Check, output: Output) -> Don
     let mut lines = vec![format!("{} ({})", verdict.verdict, Printable(&verdict.rules.join(", ")))];
     lines.extend(verdict.findings.iter().map(ToString::to_string));
     output.result(&verdict, lines.join("\n"))?;
-    Ok(match verdict.verdict {
-        Effect::Allow => Exit::Success,
-        Effect::Ask => Exit::Ask,
-        Effect::Deny => Exit::Deny,
-    } as i32)
+    Ok(Exit::from(verdict.verdict) as i32)
 }

@@ -28,6 +28,16 @@ pub(super) fn pack(folders: &Folders) -> Result<Option<PackStatus>, Failure> {
     Ok(of_daemon(folders)?.fleet.and_then(|it| it.pack))
 }
 
+pub(super) fn check_not_stopped(folders: &Folders) -> Result<(), Failure> {
+    match of_daemon(folders)?.stopped {
+        true => {
+            Err(Failure::new(Exit::Unsafe, "Palisade is stopped")
+                .hint("run `palisade resume` first"))
+        }
+        false => Ok(()),
+    }
+}
+
 pub(super) fn check_permits_count(folders: &Folders) -> Result<(), Failure> {
     match pack(folders)? {
         Some(pack) if !pack.user_permits => Err(Failure::new(

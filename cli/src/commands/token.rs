@@ -77,7 +77,7 @@ pub(super) fn read(file: &Path) -> Result<(String, Signed<Token>), Failure> {
     Ok((text, signed))
 }
 
-fn verifier(flag: &str, text: &str) -> Result<Verifier, Failure> {
+pub(super) fn verifier(flag: &str, text: &str) -> Result<Verifier, Failure> {
     text.parse().map_err(|why| Failure::invalid(format!("{flag}: {why}")))
 }
 

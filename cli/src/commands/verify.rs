@@ -44,7 +44,10 @@ pub(super) fn verify(path: &Path, arguments: &Verify, output: Output) -> Done {
     })?;
     let pins = Pins { key: None, since: since.as_deref(), witness: witness.as_ref() };
     match check(path, arguments.source.key.as_deref(), pins, output)? {
-        Ok(evidence) => output.result(&as_json(&evidence)?, as_lines(&evidence).join("\n"))?,
+        Ok(evidence) => {
+            output.result(&as_json(&evidence)?, as_lines(&evidence).join("\n"))?;
+            conclude(&evidence, output)
+        }
         Err(Error::Unverified(fault)) => {
             let failed = if fault.uncheckable { "" } else { "the evidence does not verify: " };
             output.message(format_args!("error: {failed}{}", Printable(&fault.to_string())));
@@ -55,16 +58,33 @@ pub(super) fn verify(path: &Path, arguments: &Verify, output: Output) -> Done {
                     "",
                 )?;
             }
-            return Ok(Exit::Unverified as i32);
+            Ok(Exit::Unverified as i32)
         }
-        Err(error) => return Err(error.into()),
+        Err(error) => Err(error.into()),
     }
-    SUCCESS
+}
+
+/// A voice bundle can be intact, and show a promise that nothing allowed.
+pub(super) fn unbacked(evidence: &Evidence) -> &[String] {
+    evidence.speech.as_ref().map_or(&[], |it| &it.unbacked)
+}
+
+pub(super) fn conclude(evidence: &Evidence, output: Output) -> Done {
+    for fault in unbacked(evidence) {
+        output.message(format_args!("error: the evidence does not verify: {fault}"));
+    }
+    if unbacked(evidence).is_empty() { SUCCESS } else { Ok(Exit::Unverified as i32) }
 }
 
 pub(super) fn as_json(evidence: &Evidence) -> Result<Value, Failure> {
     let mut value = serde_json::to_value(&evidence.verified)?;
-    (value["ok"], value["kind"]) = (true.into(), evidence.kind().into());
+    (value["ok"], value["kind"]) = (unbacked(evidence).is_empty().into(), evidence.kind().into());
+    if let Some(speech) = &evidence.speech {
+        value["voice"] = json!(speech);
+    }
+    if let Some(first) = unbacked(evidence).first() {
+        value["error"] = json!(first);
+    }
     match &evidence.form {
         Form::Proof(record) => value["record"] = serde_json::from_str(record).unwrap_or_default(),
         _ => value["coverage"] = json!(evidence.coverage),
@@ -84,9 +104,19 @@ pub(super) fn as_lines(evidence: &Evidence) -> Vec<String> {
     let (verified, manifest) = (&evidence.verified, evidence.manifest());
     let records = if verified.records == 1 { "record" } else { "records" };
     let lost = manifest.map(|it| &it.missing_policies).filter(|it| !it.is_empty());
+    let state = if unbacked(evidence).is_empty() { "ok" } else { "intact" };
     let lines = [
-        Some(format!("ok: {} {records}, signed by {}", verified.records, verified.key)),
+        Some(format!("{state}: {} {records}, signed by {}", verified.records, verified.key)),
         manifest.map(|it| format!("The bundle {} holds {}.", it.id(), it.selection)),
+        evidence.speech.as_ref().map(|it| {
+            format!(
+                "A voice call, {}: {} events, {} of them speech receipts, {} without an allow.",
+                it.privacy,
+                it.events,
+                it.receipts,
+                it.unbacked.len()
+            )
+        }),
         lost.map(|it| format!("It lacks these policies: {}", it.join(", "))),
         verified.handovers.first().map(|it| format!("The key was handed down from {}", it.key)),
         verified.pruned.checked_sub(1).map(|it| format!("Records 0 to {it} were pruned.")),

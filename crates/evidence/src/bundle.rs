@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::archive::{self, Archive, Packer};
-use crate::{Error, Evidence, Selection};
+use crate::voice::{Audit, ENCRYPTED, EVENT_BYTES, EVENTS};
+use crate::{Error, Evidence, Selection, Speech};
 
 const MANIFEST: &str = "manifest.json";
 const RECORDS: &str = "records.jsonl";
@@ -63,11 +64,13 @@ fn policy_in(name: &str) -> Option<&str> {
     name.strip_prefix(POLICIES)?.strip_suffix(".json").filter(|it| is_digest(it))
 }
 
-/// Packs the `selection` from this device's ledger. `output` is written whole or not at all.
+/// Packs the `selection` from this device's ledger, and `more` entries.
+/// `output` is written whole or not at all.
 pub fn build(
     folders: &Folders,
     ledger: &Evidence,
     selection: &Selection,
+    more: &[(&str, Vec<u8>)],
     signer: &Signer,
     output: &Path,
 ) -> Result<(), Error> {
@@ -80,7 +83,7 @@ pub fn build(
             .and_then(|_| tempfile::NamedTempFile::new_in(&folder))
             .map_err(unusable)?;
         let unpacked =
-            pack(folders, ledger, selection, signer, Packer::new(draft.as_file(), level))?;
+            pack(folders, ledger, selection, more, signer, Packer::new(draft.as_file(), level))?;
         if archive::may_expand(draft.as_file().metadata()?.len(), unpacked) {
             draft.as_file().sync_all()?;
             draft.persist(output).map_err(|it| unusable(it.error))?;
@@ -94,6 +97,7 @@ fn pack(
     folders: &Folders,
     ledger: &Evidence,
     selection: &Selection,
+    more: &[(&str, Vec<u8>)],
     signer: &Signer,
     mut packer: Packer<'_>,
 ) -> Result<u64, Error> {
@@ -125,7 +129,7 @@ fn pack(
     let (excerpt, proof) = excerpter
         .finish(&ledger.verified, signer)
         .ok_or_else(|| Error::Invalid(format!("no record belongs to {selection}")))?;
-    if policies.len() + 3 > archive::MOST_ENTRIES {
+    if policies.len() + more.len() + 3 > archive::MOST_ENTRIES {
         return Err(Error::Invalid("there are too many policies; choose a shorter time".into()));
     }
 
@@ -134,6 +138,9 @@ fn pack(
         packer.add(&name, |out| out.write_all(bytes)).map(|()| files.insert(name, digest(bytes)))
     };
     add(PROOF.into(), proof.as_bytes())?;
+    for (name, bytes) in more {
+        add(name.to_string(), bytes)?;
+    }
     let mut missing_policies = Vec::new();
     for policy in policies {
         match fs::read(folders.past_policy(&policy)).ok().filter(|it| short_digest(it) == policy) {
@@ -172,7 +179,8 @@ impl Bundle {
     /// Checks the manifest's signature, and that the entries are the ones it lists.
     pub(crate) fn open(file: File) -> Result<Self, Fault> {
         let is_known = |it: &str| {
-            [MANIFEST, RECORDS, PROOF, POLICIES].contains(&it) || policy_in(it).is_some()
+            [MANIFEST, RECORDS, PROOF, POLICIES, EVENTS, ENCRYPTED].contains(&it)
+                || policy_in(it).is_some()
         };
         let archive = Archive::open(file, is_known).map_err(|why| Fault::new(None, why))?;
         let sealed = read_whole(&archive, MANIFEST, MANIFEST_BYTES)?;
@@ -195,11 +203,22 @@ impl Bundle {
         self.archive.bytes(RECORDS)
     }
 
+    /// An entry that only some bundles have.
+    fn attached(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
+        let Some(listed) = self.manifest.files.get(name) else { return Ok(None) };
+        let bytes = read_whole(&self.archive, name, EVENT_BYTES)?;
+        if digest(&bytes) == *listed {
+            Ok(Some(bytes))
+        } else {
+            Err(Fault::new(Some(name), "it was changed"))
+        }
+    }
+
     pub(crate) fn verify(
         &self,
         pins: &Pins<'_>,
         mut visit: impl FnMut(&Head<'_>, &[u8]),
-    ) -> Result<Verified, Error> {
+    ) -> Result<(Verified, Option<Speech>), Error> {
         let (mut proof, mut line) =
             (self.archive.read(PROOF).map_err(in_entry(PROOF))?, Vec::new());
         let gaps = std::iter::from_fn(|| {
@@ -215,11 +234,16 @@ impl Bundle {
                 return Err(Fault::new(Some(&name), "it was changed").into());
             }
         }
+        let audit = self.attached(EVENTS)?.map(|it| Audit::new(&String::from_utf8_lossy(&it)));
+        let mut audit = audit.transpose().map_err(in_entry(EVENTS))?;
+        let is_encrypted = self.attached(ENCRYPTED)?.is_some();
         self.each_record(|line| {
+            audit.iter_mut().for_each(|it| it.take(line));
             visit(&check.push(line).map_err(in_entry(RECORDS))?, line);
             Ok(())
         })?;
-        Ok(Verified { pruned: self.manifest.pruned, ..check.finish(pins)? })
+        let verified = Verified { pruned: self.manifest.pruned, ..check.finish(pins)? };
+        Ok((verified, audit.map(|it| it.finish(is_encrypted))))
     }
 
     pub(crate) fn each_record(

@@ -32,6 +32,14 @@ pub fn describe(entry: &Entry) -> String {
         Entry::Control(Control::Stop) => "emergency stop".into(),
         Entry::Control(Control::Resume) => "resumed".into(),
         Entry::Undo(it) => format!("undo of {:?}, paths restored: {}", it.decisions, it.restored),
+        Entry::Job(it) => {
+            let reason = it.stop_reason.map(|it| format!(" ({it})")).unwrap_or_default();
+            format!(
+                "{} is {}{reason}, with {} of {} steps done",
+                it.session, it.state, it.steps_done, it.steps
+            )
+        }
+        Entry::Voice(it) => format!("the events of the call {} were packed", it.session),
         Entry::Segment(_) => "a segment begins".into(),
         Entry::Policy(it) => policy(it),
         Entry::Recovery(Recovery::UnsignedTail { file, bytes, .. }) => {

@@ -8,7 +8,7 @@ use palisade_ledger::{Fault, Head, PROOF_BYTES, Pins, Verified};
 use palisade_model::{Entry, Record};
 
 use crate::bundle::Bundle;
-use crate::{Coverage, Error, Manifest};
+use crate::{Coverage, Error, Manifest, Speech};
 
 pub enum Form {
     Ledger(PathBuf),
@@ -21,6 +21,8 @@ pub struct Evidence {
     pub form: Form,
     pub verified: Verified,
     pub coverage: Coverage,
+    /// In the bundle of a voice call.
+    pub speech: Option<Speech>,
 }
 
 impl Evidence {
@@ -40,6 +42,7 @@ impl Evidence {
             }
         };
         let found = fs::metadata(path).map_err(unusable)?;
+        let mut speech = None;
         let (verified, form) = if found.is_dir() {
             let total = palisade_ledger::stored_bytes(path);
             let verified =
@@ -49,7 +52,8 @@ impl Evidence {
             let mut file = BufReader::new(File::open(path).map_err(unusable)?);
             if file.fill_buf().map_err(unusable)?.starts_with(b"PK") {
                 let bundle = Bundle::open(file.into_inner())?;
-                let verified =
+                let verified;
+                (verified, speech) =
                     bundle.verify(pins, |it, line| visit(bundle.record_bytes(), it, line))?;
                 (verified, Form::Bundle(bundle.into()))
             } else {
@@ -58,7 +62,7 @@ impl Evidence {
                 (verified, Form::Proof(record))
             }
         };
-        Ok(Self { form, verified, coverage })
+        Ok(Self { form, verified, coverage, speech })
     }
 
     pub fn kind(&self) -> &'static str {

@@ -15,6 +15,7 @@ mod ocsf;
 mod report;
 mod spreadsheet;
 mod summary;
+mod voice;
 
 use std::io;
 use std::path::PathBuf;
@@ -32,6 +33,7 @@ pub use ocsf::{ocsf_event, write_ocsf};
 pub use report::report;
 pub use spreadsheet::write_csv;
 pub use summary::Summary;
+pub use voice::{Recording, Speech};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -162,7 +162,7 @@ fn of_call(decision: &Decision, call: &str) -> Option<Shape> {
         Action::Request { url, .. } => {
             (HTTP, (99, "Other"), json!({ "http_request": { "url": { "url_string": url } } }))
         }
-        Action::Tool(_) | Action::Unreadable { .. } => return None,
+        Action::Tool(_) | Action::Commitment(_) | Action::Unreadable { .. } => return None,
     })
 }
 

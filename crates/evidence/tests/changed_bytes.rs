@@ -57,7 +57,7 @@ impl Device {
     fn bundle(&self, session: &str) -> Result<PathBuf, Error> {
         let (ledger, path) = (open(&self.folders.ledger())?, self.home.path().join("bundle.zip"));
         let selection = Selection { session: Some(session.into()), ..Selection::default() };
-        palisade_evidence::build(&self.folders, &ledger, &selection, &self.signer, &path)
+        palisade_evidence::build(&self.folders, &ledger, &selection, &[], &self.signer, &path)
             .map(|()| path)
     }
 }

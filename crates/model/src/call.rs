@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::ToolCall;
+use crate::{Commitment, ToolCall};
 
 /// One tool use in host-neutral form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +95,7 @@ pub enum Action {
         #[serde(default)]
         digest: String,
     },
+    Commitment(Commitment),
     /// A payload that could not be understood. Always denied.
     Unreadable {
         error: String,
@@ -113,6 +114,7 @@ impl Action {
             Self::Request { url, models, .. } => {
                 [std::slice::from_ref(url), models].concat().join(" ")
             }
+            Self::Commitment(it) => it.to_string(),
             Self::Unreadable { error } => error.clone(),
         }
     }

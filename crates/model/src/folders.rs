@@ -97,6 +97,10 @@ impl Folders {
         self.state.join("fleet.json")
     }
 
+    pub fn jobs(&self) -> PathBuf {
+        self.state.join("jobs")
+    }
+
     pub fn pause(&self) -> PathBuf {
         self.state.join("paused.json")
     }

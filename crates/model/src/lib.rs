@@ -3,8 +3,10 @@
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
 mod call;
+mod commitment;
 mod fleet;
 mod folders;
+mod job;
 pub mod limits;
 mod noting;
 mod privacy;
@@ -18,8 +20,10 @@ mod verdict;
 pub mod wire;
 
 pub use call::{Action, Call, Claimed};
+pub use commitment::{Commitment, CommitmentKind, Packed};
 pub use fleet::{Check, CheckStatus, Examination, FleetStatus, Hooks, PackStatus, Server, Synced};
 pub use folders::{Folders, Managed};
+pub use job::{JobChange, JobState, StopReason};
 pub use noting::is_broad;
 pub use privacy::Privacy;
 pub use protection::{Confinement, Protection};

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const PAYLOAD_BYTES: usize = 64 << 20;
 /// Bytes in a shell line.
 pub const SHELL_LINE_BYTES: usize = 1 << 20;
+/// Bytes in one argument of a program, a little below what the kernel takes.
+pub const ARGUMENT_BYTES: usize = 127 << 10;
 /// Levels of nesting in a shell line or a policy rule.
 pub const NESTING: usize = 128;
 /// Rules in one layer of a policy.

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Claimed, Confinement, Effect, Finding, KeyChange, Life, Marked, Mode, Privacy, Prune,
-    Recovery, Segment, Situation,
+    Action, Claimed, Confinement, Effect, Finding, JobChange, KeyChange, Life, Marked, Mode,
+    Packed, Privacy, Prune, Recovery, Segment, Situation,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub enum Entry {
     Policy(PolicyChange),
     Control(Control),
     Undo(Undo),
+    Job(JobChange),
+    Voice(Packed),
     Recovery(Recovery),
     Daemon(Life),
     Key(KeyChange),
@@ -49,6 +51,8 @@ impl Entry {
             Self::Connection(it) => Some(&it.session),
             Self::Approval(it) => Some(&it.session),
             Self::Mark(it) => Some(&it.session),
+            Self::Job(it) => Some(&it.session),
+            Self::Voice(it) => Some(&it.session),
             _ => None,
         }
     }

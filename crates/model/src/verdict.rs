@@ -102,10 +102,11 @@ pub enum Access {
     Inherit,
     Run,
     Call,
+    Speak,
 }
 
 impl Access {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Read,
         Self::Write,
         Self::Execute,
@@ -115,6 +116,7 @@ impl Access {
         Self::Inherit,
         Self::Run,
         Self::Call,
+        Self::Speak,
     ];
 
     pub fn name(self) -> &'static str {
@@ -128,6 +130,7 @@ impl Access {
             Self::Inherit => "inherit",
             Self::Run => "run",
             Self::Call => "call",
+            Self::Speak => "speak",
         }
     }
 
@@ -139,7 +142,7 @@ impl Access {
             Self::Connect => Some("connect"),
             Self::ConnectSocket => Some("socket"),
             Self::Inherit => Some("env"),
-            Self::Listen | Self::Run | Self::Call => None,
+            Self::Listen | Self::Run | Self::Call | Self::Speak => None,
         }
     }
 
@@ -153,6 +156,7 @@ impl Access {
             Self::Inherit => "inheriting",
             Self::Run => "running",
             Self::Call => "calling",
+            Self::Speak => "promising",
         }
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Access, Action, Applied, Call, Claimed, Control, Effect, Finding, FleetStatus, Folders, Layer,
-    Mode, Outcome, Rule, Server, Synced, Undo, Verdict, limits,
+    Access, Action, Applied, Call, Claimed, Control, Effect, Finding, FleetStatus, Folders,
+    JobChange, Layer, Mode, Outcome, Packed, Rule, Server, Synced, Undo, Verdict, limits,
 };
 
 pub const VERSION: u32 = 1;
@@ -117,6 +117,8 @@ pub enum Request {
     },
     Control(Control),
     Undone(Undo),
+    Job(JobChange),
+    Voice(Packed),
     Checkpoint,
     /// Drop the segments that end at or before this record.
     Prune {
@@ -240,6 +242,9 @@ pub struct Answered {
     pub message: String,
     /// The words that run the submitted ones confined.
     pub launch: Option<Vec<String>>,
+    /// The say token of a commitment that is allowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
     /// Broken policy edits that were not taken.
     pub warnings: Vec<String>,
     pub stages: Stages,
@@ -355,6 +360,9 @@ pub struct Decided {
     pub warnings: Vec<String>,
     #[serde(default)]
     pub session: String,
+    /// The digest of the policy that decided.
+    #[serde(default)]
+    pub policy: String,
     #[serde(default)]
     pub stages: Stages,
 }

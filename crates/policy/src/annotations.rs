@@ -103,6 +103,10 @@ impl Annotations {
         });
         let misuses = [
             (own.mode == Mode::Monitor && !forbids, "only a forbid can be in monitor mode"),
+            (
+                own.mode == Mode::Monitor && accesses == [Access::Speak],
+                "a rule on speaking cannot be in monitor mode, since only an allow yields a say token",
+            ),
             (own.budget.is_some() && !forbids, "only a forbid can have a @budget"),
             (
                 own.budget.is_some() && policy.annotation("id").is_none(),
@@ -116,8 +120,9 @@ impl Annotations {
                         Access::Connect,
                         Access::Read,
                         Access::Write,
+                        Access::Speak,
                     ]),
-                "a @budget counts calls that run, call, connect, read or write",
+                "a @budget counts calls that run, call, connect, read, write or speak",
             ),
             (
                 has_marks && (forbids || own.marks.is_empty()),

@@ -11,6 +11,7 @@ use cedar_policy::{
 };
 use palisade_model::{Access, Claimed, Risk, Situation, Vouched};
 
+use crate::Invocation;
 use crate::literal::Literal;
 use crate::rules::CedarRule;
 use crate::slices::{Key, REMOVES_PROJECT};
@@ -53,8 +54,14 @@ pub(crate) enum Resource<'a> {
     Tool {
         server: &'a str,
         name: &'a str,
-        nature: Nature,
+        nature: Nature<'a>,
         calls: u64,
+        claimed: &'a Claimed,
+    },
+    Commitment {
+        kind: &'a str,
+        amount: Option<i64>,
+        currency: Option<&'a str>,
         claimed: &'a Claimed,
     },
 }
@@ -69,7 +76,7 @@ pub(crate) enum By {
 
 /// The attributes of a tool.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Nature {
+pub(crate) struct Nature<'a> {
     pub(crate) risk: Risk,
     pub(crate) mutating: bool,
     pub(crate) idempotent: bool,
@@ -77,6 +84,7 @@ pub(crate) struct Nature {
     pub(crate) trusted: bool,
     pub(crate) changed: bool,
     pub(crate) is_model: bool,
+    pub(crate) invocation: Option<&'a Invocation<'a>>,
 }
 
 /// One question for the authorizer, with and without an approval.
@@ -153,7 +161,7 @@ impl Resource<'_> {
     /// All that is true of it, of what rules are sliced by.
     pub(crate) fn keys(&self) -> Vec<Key> {
         match self {
-            Self::Cell { .. } => Vec::new(),
+            Self::Cell { .. } | Self::Commitment { .. } => Vec::new(),
             Self::Domain { name, .. } => {
                 domain_lineage(name).into_iter().map(|it| ("Domain", it.into())).collect()
             }
@@ -188,6 +196,17 @@ fn claims(claimed: &Claimed) -> Built<Value> {
     Ok(Value::new_record(fields.into_iter().chain(human).map(|(name, it)| (name.into(), it)))?)
 }
 
+fn invocation(it: &Invocation<'_>) -> Built<Value> {
+    let facts = [
+        ("sameTool", it.same_tool),
+        ("targetListed", it.target_listed),
+        ("traced", it.traced),
+        ("reviewable", it.reviewable),
+    ];
+    let facts = facts.map(|(name, it)| (name.into(), Value::new_bool(it)));
+    Ok(Value::new_record(facts.into_iter().chain([("blank".into(), texts(&it.blank))]))?)
+}
+
 impl<'a> Question<'a> {
     /// `own` says whether a confined command of the project is the listener.
     pub(crate) fn new(
@@ -200,7 +219,7 @@ impl<'a> Question<'a> {
         let agent = entity(uid("Agent", &who.host)?, attributes, HashSet::new())?;
         let mut context =
             vec![("project", text(&who.project)), ("marks", texts(&who.situation.marks))];
-        if !matches!(access, Access::Run | Access::Call) {
+        if !matches!(access, Access::Run | Access::Call | Access::Speak) {
             context.push(("program", Value::new_entity_uid(uid("Program", &who.program)?)));
         }
         if matches!(access, Access::Connect | Access::Listen | Access::ConnectSocket) {
@@ -233,11 +252,22 @@ impl<'a> Question<'a> {
                 ]);
                 entity(uid("Program", &command.program)?, [], HashSet::new())?
             }
+            Resource::Commitment { kind, amount, currency, claimed } => {
+                context.extend(amount.map(|it| ("amountMinor", Value::new_long(it))));
+                context.extend(currency.map(|it| ("currency", text(it))));
+                if claimed.has_identity() {
+                    context.push(("claims", claims(claimed)?));
+                }
+                entity(uid("Commitment", kind)?, [], HashSet::new())?
+            }
             Resource::Tool { server, name, nature, calls, claimed } => {
                 context.push(("callsThisSession", Value::new_long(i64::try_from(*calls)?)));
                 context.extend(nature.is_model.then(|| ("model", text(name))));
                 if claimed.has_identity() {
                     context.push(("claims", claims(claimed)?));
+                }
+                if let Some(it) = nature.invocation {
+                    context.push(("invocation", invocation(it)?));
                 }
                 let trusted = [("trusted", Value::new_bool(nature.trusted))];
                 others.push(entity(uid("Server", server)?, trusted, HashSet::new())?);

@@ -14,6 +14,7 @@ mod entities;
 mod fleet;
 mod grant;
 mod history;
+mod invocation;
 mod layers;
 mod literal;
 mod locate;
@@ -35,6 +36,7 @@ pub use entities::Principal;
 pub use fleet::{Builtin, Exception, FleetLayer, Terms};
 pub use grant::{Grant, GrantFile, Granted, quoted, split_endpoint};
 pub use history::History;
+pub use invocation::Invocation;
 pub use layers::{LayerFiles, ProjectLayer, RuleSummary, UserLayer};
 pub use locate::{Locations, Sightings, Variables};
 pub use policy::{Circumstances, Policy};
@@ -47,3 +49,14 @@ pub use rules::{SCHEMA, Source};
 
 /// Room for Cedar to recurse up to the limits on nesting.
 pub const STACK_BYTES: usize = 32 << 20;
+
+/// Runs `work`, which loads or asks Cedar, on a stack that is deep enough for it.
+pub fn with_deep_stack<T: Send, E: Send + From<std::io::Error>>(
+    work: impl FnOnce() -> Result<T, E> + Send,
+) -> Result<T, E> {
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -255,7 +255,10 @@ impl Policy {
         };
         let said = answer(|_| true, false);
         let enforced = match self.config.mode {
-            _ if said.effect == Effect::Allow => return Ruling::plain(said),
+            // A say token states that the policy allowed it, so no mode lets a promise through.
+            _ if said.effect == Effect::Allow || access == Access::Speak => {
+                return Ruling::plain(said);
+            }
             Mode::Enforce => answer(|it| it.notes.mode == Mode::Enforce, false),
             Mode::Monitor => answer(|it| it.about.layer == Layer::Guard, true),
         };
@@ -345,6 +348,7 @@ fn no_permit(access: Access) -> Rule {
             "No rule permits writing there: it is outside the project, temporary folders and caches."
         }
         Access::Connect | Access::ConnectSocket => "No rule permits connecting there.",
+        Access::Speak => "No rule permits this promise. A permit on Action::\"speak\" would.",
         _ => "No rule permits it.",
     };
     Rule {

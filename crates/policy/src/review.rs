@@ -2,7 +2,7 @@
 
 use cedar_policy::{ValidationMode, ValidationWarning};
 use jiff::Timestamp;
-use palisade_model::{Access, Mode, Rule};
+use palisade_model::{Access, CommitmentKind, Mode, Rule};
 use serde::Serialize;
 
 use crate::annotations::KNOWN;
@@ -114,6 +114,12 @@ impl CedarRule {
             .entity_literals()
             .into_iter()
             .filter(|it| it.type_name().basename() == "Program");
+        let promises = self
+            .policy()?
+            .entity_literals()
+            .into_iter()
+            .filter(|it| it.type_name().basename() == "Commitment");
+        let kinds = CommitmentKind::ALL.map(CommitmentKind::name);
         let (json, mut programs) =
             (self.json(), programs.map(|it| it.id().unescaped().to_string()));
         let wanted_marks = json
@@ -138,6 +144,13 @@ impl CedarRule {
             Some(format!(
                 "no host is named `{host}`{}",
                 crate::problem::suggestion(&host, around.hosts.iter().copied())
+            ))
+        } else if let Some(kind) =
+            promises.map(|it| it.id().unescaped().to_string()).find(|it| !kinds.contains(&&**it))
+        {
+            Some(format!(
+                "no commitment is named `{kind}`{}",
+                crate::problem::suggestion(&kind, kinds.into_iter())
             ))
         } else if let Some(name) = programs.find(|it| it.contains(char::is_whitespace)) {
             Some(format!(

@@ -30,6 +30,10 @@ pub struct Source {
 }
 
 impl Source {
+    pub fn base_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn new(name: &str, text: &str) -> Self {
         Self { name: name.into(), text: without_bom(text).replace("\r\n", "\n") }
     }

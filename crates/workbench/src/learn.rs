@@ -96,7 +96,7 @@ impl<'a> Learner<'a> {
         let is_want = |it: &Finding| {
             it.rules.iter().all(|it| it.layer == Layer::Default || it.id == "ask-new-domain")
         };
-        let is_own_kind = matches!(access, Access::Run | Access::Call)
+        let is_own_kind = matches!(access, Access::Run | Access::Call | Access::Speak)
             || finding.rules.iter().any(|it| it.id == "private-address");
         let now =
             self.today.0.with_gate(self.today.1, |gate| gate.probe(finding.access, target).verdict);
@@ -106,7 +106,8 @@ impl<'a> Learner<'a> {
             now.findings.iter().find(|it| !is_want(it)).or(now.findings.first())
         };
         let Some(standing) = standing.filter(|_| {
-            now.verdict != Effect::Allow || matches!(access, Access::Run | Access::Call)
+            now.verdict != Effect::Allow
+                || matches!(access, Access::Run | Access::Call | Access::Speak)
         }) else {
             return;
         };

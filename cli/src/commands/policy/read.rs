@@ -13,7 +13,7 @@ use palisade_sandbox::Kernel;
 use palisade_workbench::{CaseFile, in_words};
 use serde_json::json;
 
-use super::layers::{Layers, here, root, this_machine};
+use super::layers::{Layers, here, layers_at, root, this_machine};
 use super::trial;
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
@@ -38,7 +38,7 @@ fn rule_line(it: &Listed) -> String {
 
 pub(super) fn show(folders: &Folders, path: Option<&Path>, all: bool, output: Output) -> Done {
     let scene = here(folders)?;
-    let layers = path.map_or_else(|| Ok(Layers::in_force(folders, root(&scene))?), Layers::at)?;
+    let layers = path.map_or_else(|| Ok(Layers::in_force(folders, root(&scene))?), layers_at)?;
     let mut replay = Replay::new(layers.compose()?, Some(this_machine(folders)?));
     let (rules, sections) = (replay.policy.listed(), replay.with_gate(&scene, in_words));
     let (mode, untrusted) = (replay.policy.config.mode, replay.policy.untrusted_permits);
@@ -117,7 +117,7 @@ pub(super) fn validate(folders: &Folders, path: Option<&Path>, output: Output) -
     let is_cases = path.is_some_and(trial::holds_cases);
     let layers = match path {
         Some(_) if is_cases => Layers::default(),
-        Some(path) => Layers::at(path)?,
+        Some(path) => layers_at(path)?,
         None => Layers {
             trusted: true,
             folder: root(&scene).map(|it| Path::new(it).join(PROJECT_FOLDER)),
@@ -137,7 +137,10 @@ pub(super) fn validate(folders: &Folders, path: Option<&Path>, output: Output) -
     }
     let ((user, project), policy) = (layers.load()?, layers.compose()?);
     let hosts = Vec::from_iter(
-        HOSTS.iter().map(|it| it.name()).chain(["cli", "mcp", "proxy", "serve", "sdk"]),
+        HOSTS
+            .iter()
+            .map(|it| it.name())
+            .chain(["cli", "mcp", "proxy", "serve", "sdk", "job", "voice"]),
     );
     let around = Surroundings {
         hosts: &hosts,
@@ -189,7 +192,7 @@ fn example_lines(it: &Example) -> [String; 3] {
 }
 
 pub(super) fn diff(folders: &Folders, old: &Path, new: &Path, output: Output) -> Done {
-    let (old, new) = (Layers::at(old)?, Layers::at(new)?);
+    let (old, new) = (layers_at(old)?, layers_at(new)?);
     output.warnings(&Vec::from_iter([&old, &new].into_iter().filter_map(Layers::emptiness)));
     let (old, new, scene) = (old.compose()?, new.compose()?, with_project(here(folders)?));
     let mut found = palisade_policy::compare(&old, &new, &scene).map_err(|why| match why {

@@ -13,7 +13,7 @@ use palisade_profile::Disk;
 use palisade_workbench::Simulation;
 use serde_json::json;
 
-use super::layers::{Layers, here, root, this_machine};
+use super::layers::{Layers, here, layers_at, root, this_machine};
 use crate::arguments::Simulate;
 use crate::commands::{transcripts, verify};
 use crate::failure::{Done, Failure, SUCCESS};
@@ -116,7 +116,7 @@ pub(super) fn simulate(folders: &Folders, arguments: &Simulate, output: Output) 
         .then(|| this_machine(folders))
         .transpose()?;
     let home = arguments.home.clone().or(foreign.flatten()).unwrap_or(scene.home.clone());
-    let candidate = arguments.policy.as_deref().map(Layers::at).transpose()?.unwrap_or_default();
+    let candidate = arguments.policy.as_deref().map(layers_at).transpose()?.unwrap_or_default();
     let base =
         if arguments.alone { Layers::default() } else { Layers::in_force(folders, root(&scene))? };
     base.clone().with(&candidate).compose()?;

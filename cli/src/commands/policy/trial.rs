@@ -9,7 +9,7 @@ use palisade_policy::{Replay, Scene, Source};
 use palisade_workbench::{CaseFile, NAMED_PACKS, Tried};
 use serde_json::json;
 
-use super::layers::{Layers, nowhere};
+use super::layers::{layers_at, nowhere};
 use crate::arguments::Trial;
 use crate::commands::{no_project, project, write_file};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
@@ -105,10 +105,10 @@ pub(super) fn test(folders: &Folders, path: Option<&Path>, trial: &Trial, output
     let (layers, sources) = if let Some(pack) =
         NAMED_PACKS.iter().find(|it| path == Path::new(it.name) && !path.exists())
     {
-        (Layers::at(&path)?, vec![Source::new(pack.name, pack.tests)])
+        (layers_at(&path)?, vec![Source::new(pack.name, pack.tests)])
     } else if path.is_file() && is_toml(&path)
         || path.is_dir()
-            && Layers::at(&path)?.emptiness().is_some()
+            && layers_at(&path)?.emptiness().is_some()
             && !path.join(PROJECT_FOLDER).is_dir()
             && !path.ends_with(PROJECT_FOLDER)
     {
@@ -126,11 +126,11 @@ pub(super) fn test(folders: &Folders, path: Option<&Path>, trial: &Trial, output
             .map(PathBuf::from)
             .or(own().ok().filter(|it| it.is_dir()));
         (
-            folder.map(|it| Layers::at(&it)).transpose()?.unwrap_or_default(),
+            folder.map(|it| layers_at(&it)).transpose()?.unwrap_or_default(),
             read_all(&if path.is_dir() { test_files(&path) } else { vec![path.clone()] })?,
         )
     } else {
-        let layers = Layers::at(&path).map_err(|it| {
+        let layers = layers_at(&path).map_err(|it| {
             if path.exists() {
                 it
             } else {

@@ -53,7 +53,7 @@ fn askers(model: &Model, usual: &Principal) -> [Principal; 2] {
     })
 }
 
-fn nature(model: &Model) -> Nature {
+fn nature(model: &Model) -> Nature<'static> {
     let attribute = |name| model.attribute(model.0.request.resource(), name);
     let holds = |name| attribute(name) == true;
     Nature {
@@ -64,7 +64,12 @@ fn nature(model: &Model) -> Nature {
         trusted: holds("trusted"),
         changed: holds("changed"),
         is_model: model.get::<Option<String>>("model").is_some(),
+        invocation: None,
     }
+}
+
+fn with_claims(claimed: &Claimed) -> Option<String> {
+    claimed.has_identity().then(|| format!("with the claims {}", serde_json::json!(claimed)))
 }
 
 /// Each makes one thing about an asker as it usually is.
@@ -131,7 +136,7 @@ impl Sides<'_> {
                     .then(|| "where a command of the project listens".into()),
             );
             match self.access {
-                Access::Connect | Access::Listen | Access::Run | Access::Call => {
+                Access::Connect | Access::Listen | Access::Run | Access::Call | Access::Speak => {
                     self.confirm_asked(model, who, words, own)
                 }
                 _ => self.confirm_tabulated(model, who, &words, own),
@@ -161,6 +166,7 @@ impl Sides<'_> {
         let mut parts = parts.clone();
         parts.extend((!is_exact || parts.is_empty()).then(|| "unnamed".into()));
         let (name, mut command, claimed);
+        let currency: Option<String> = model.get("currency");
         let (target, resource) = match self.access {
             Access::Run => {
                 let program = Some(id(model.0.request.resource()))
@@ -213,6 +219,24 @@ impl Sides<'_> {
                     Resource::Program { command: &command, removes_project },
                 )
             }
+            Access::Speak => {
+                let amount = model.get("amountMinor");
+                claimed = model.get::<Claimed>("claims");
+                words.extend(Option::map(amount, |it| format!("of {it} minor units")));
+                words.extend(
+                    currency.iter().map(|it| format!("in the currency {}", shell_word(it))),
+                );
+                words.extend(with_claims(&claimed));
+                (
+                    parts[0].clone(),
+                    Resource::Commitment {
+                        kind: &parts[0],
+                        amount,
+                        currency: currency.as_deref(),
+                        claimed: &claimed,
+                    },
+                )
+            }
             Access::Call => {
                 parts.resize(2, "unnamed".into());
                 let (nature, calls) = (nature(model), model.get("callsThisSession"));
@@ -228,11 +252,7 @@ impl Sides<'_> {
                         .then(|| format!("if its risk is {}", nature.risk.name())),
                 );
                 words.extend(nature.is_model.then(|| "as a model".into()));
-                words.extend(
-                    claimed
-                        .has_identity()
-                        .then(|| format!("with the claims {}", serde_json::json!(claimed))),
-                );
+                words.extend(with_claims(&claimed));
                 (
                     parts.join("/"),
                     Resource::Tool {

@@ -123,9 +123,14 @@ impl Writer<'_> {
         policy: &Policy,
         counts: impl Fn(&CedarRule) -> bool,
     ) -> Result<Value, String> {
-        let is_open = policy.config.mode == Mode::Monitor;
+        let always_binds = self.access == Access::Speak;
+        let is_open = policy.config.mode == Mode::Monitor && !always_binds;
         let binds = |it: &CedarRule| {
-            if is_open { it.about.layer == Layer::Guard } else { it.notes.mode == Mode::Enforce }
+            if is_open {
+                it.about.layer == Layer::Guard
+            } else {
+                always_binds || it.notes.mode == Mode::Enforce
+            }
         };
         let rules =
             policy.rules(self.access).iter().filter(|it| !it.only_marks && binds(it) && counts(it));

@@ -288,17 +288,7 @@ pub fn compare(old: &Policy, new: &Policy, scene: &Scene) -> Result<Comparison, 
             it.about.id
         )
     }));
-    // No call of today's has such a rule's action, so the solver has not been asked about it.
-    let unasked = old
-        .all
-        .iter()
-        .filter(|it| it.forbids && !has(new, it))
-        .chain(new.all.iter().filter(|it| !it.forbids && !has(old, it)));
-    found.unproved.extend(
-        unasked
-            .filter(|it| it.accesses.is_empty())
-            .map(|it| format!("the rule `{}` on speaking has changed", it.about.id)),
-    );
+
     let added = new.all.iter().filter(|it| it.adds.is_some() && !has(old, it));
     found
         .unproved

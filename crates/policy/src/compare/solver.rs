@@ -52,6 +52,7 @@ impl Solver {
             Access::Inherit => "Variable",
             Access::Run => "Program",
             Access::Call => "Tool",
+            Access::Speak => "Commitment",
         };
         let action = format!("Action::\"{}\"", access.name()).parse().map_err(failed)?;
         let kind = RequestEnv::new(

@@ -58,7 +58,9 @@ pub(super) fn regions(
             .filter(|it| it.0 == "/")
             .map(|(base, tails)| patterns(&base, &tails))
             .unwrap_or_default(),
-        ("Variable", Access::Inherit) | ("Server", Access::Call) => {
+        ("Variable", Access::Inherit)
+        | ("Server", Access::Call)
+        | ("Commitment", Access::Speak) => {
             vec![Region::Named(vec![id.into()])]
         }
         ("Tool", Access::Call) => {

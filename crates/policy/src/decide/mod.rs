@@ -144,6 +144,19 @@ impl Gate<'_> {
             Action::Request { url, models, .. } => {
                 self.request(&mut tally, url, models, calls, claimed)
             }
+            Action::Commitment(it) => {
+                let promise = Resource::Commitment {
+                    kind: it.kind.name(),
+                    amount: it.amount_minor,
+                    currency: it.currency.as_deref(),
+                    claimed,
+                };
+                tally.add(
+                    Access::Speak,
+                    &it.to_string(),
+                    &self.policy.rule_on(self.who, Access::Speak, &promise, false),
+                );
+            }
             Action::Unreadable { error } => {
                 tally.refuse(Access::Call, "a tool", "unreadable-call", error)
             }

@@ -28,7 +28,7 @@ impl Gate<'_> {
             builtin,
             trusted: pinned.map_or(builtin, |it| it.is_trusted()),
             changed: standing.changed,
-            is_model: false,
+            ..Nature::default()
         };
         let tool = Resource::Tool { server, name, nature, calls, claimed };
         let ruling = self.policy.rule_on(self.who, Access::Call, &tool, false);

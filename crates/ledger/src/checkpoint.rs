@@ -11,7 +11,8 @@ use palisade_seal::{Signer, Verifier};
 use crate::tree::{self, Hash, Tree};
 
 pub const CHECKPOINT_FILE: &str = "checkpoint";
-const MOST_BYTES: u64 = 1 << 16;
+/// Room for the sixteen large signatures that a signed note may have.
+const MOST_BYTES: u64 = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
@@ -60,9 +61,14 @@ impl Checkpoint {
     }
 
     fn parse(after_origin: &str) -> Option<Self> {
-        let mut lines = after_origin.split('\n');
-        let size = lines.next()?.parse().ok().filter(|it| *it < tree::MOST_LEAVES)?;
-        Some(Self { size, root: tree::decode(lines.next()?)? })
+        let mut lines = after_origin.split_terminator('\n');
+        let digits = lines.next()?;
+        let size = digits
+            .parse()
+            .ok()
+            .filter(|it: &u64| *it < tree::MOST_LEAVES && it.to_string() == digits)?;
+        let root = tree::decode(lines.next()?)?;
+        lines.all(|extension| !extension.is_empty()).then_some(Self { size, root })
     }
 }
 

@@ -103,6 +103,17 @@ impl Mirror {
                 format!("its first {} records are not those that it sent before", self.size),
             )
         };
+        match &self.promised {
+            Some((size, _)) if *size < first => {
+                let why =
+                    format!("it begins at record {first}, past a cosigned checkpoint of {size}");
+                return Err((Break::Gap, why));
+            }
+            Some((size, root)) if *size == first && *root != tree::encode(&tree.root()) => {
+                return Err(forked());
+            }
+            _ => {}
+        }
         let signed = self.append(&mut tree, lines)?;
         if head.size != tree.size() {
             return Err((

@@ -82,7 +82,7 @@ impl Credential {
         let fault = |why: &str| refused(format_args!("hop {number} {why}"));
         let signer = match &parent {
             Some(parent) => parent.to.as_ref().and_then(|it| it.parse::<Verifier>().ok()),
-            None => signed.named_signers().into_iter().next(),
+            None => signed.named_signers().into_iter().find(|it| signed.is_signed_by(it)),
         };
         let unsigned = if parent.is_some() {
             "is not signed by the key that the hop before it names"

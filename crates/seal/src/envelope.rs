@@ -33,10 +33,15 @@ struct Envelope {
 
 #[derive(Serialize, Deserialize)]
 struct Signature {
-    /// A hint, which nothing relies on.
+    /// Says which key to try. It proves nothing.
     #[serde(default)]
     keyid: String,
     sig: String,
+}
+
+/// DSSE allows either alphabet.
+fn decode(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.replace('-', "+").replace('_', "/")).ok()
 }
 
 /// DSSE's pre-authentication encoding.
@@ -68,7 +73,7 @@ impl<T: Sealed> Signed<T> {
         if envelope.payload_type != T::TYPE {
             return Err(EnvelopeError::Type);
         }
-        let payload = BASE64_STANDARD.decode(&envelope.payload).map_err(|_| EnvelopeError::Form)?;
+        let payload = decode(&envelope.payload).ok_or(EnvelopeError::Form)?;
         let contents = serde_json::from_slice(&payload).map_err(|_| EnvelopeError::Signature)?;
         Ok(Self { contents, envelope, message: message(T::TYPE, &payload) })
     }
@@ -82,9 +87,8 @@ impl<T: Sealed> Signed<T> {
     }
 
     pub fn is_signed_by(&self, key: &Verifier) -> bool {
-        let holds = |it: &Signature| {
-            BASE64_STANDARD.decode(&it.sig).is_ok_and(|it| key.accepts(&self.message, &it))
-        };
+        let holds =
+            |it: &Signature| decode(&it.sig).is_some_and(|it| key.accepts(&self.message, &it));
         self.envelope.signatures.iter().take(MOST_SIGNATURES).any(holds)
     }
 

@@ -42,6 +42,9 @@ pub(crate) fn signatures_by<'a>(
         let line = line.strip_prefix(SIGNATURE_PREFIX).ok_or(NoteError::Form)?;
         let (name, signature) = line.split_once(' ').ok_or(NoteError::Form)?;
         let signature = BASE64_STANDARD.decode(signature).map_err(|_| NoteError::Form)?;
+        if name.is_empty() || name.contains('+') || signature.len() <= id.len() {
+            return Err(NoteError::Form);
+        }
         found.extend(signature.strip_prefix(&id).filter(|_| name == signer).map(Vec::from));
     }
     if found.is_empty() { Err(NoteError::OtherSigner(signer.into())) } else { Ok((text, found)) }
@@ -49,7 +52,8 @@ pub(crate) fn signatures_by<'a>(
 
 /// What `note` says, unchecked.
 pub fn text(note: &str) -> Result<&str, NoteError> {
-    Ok(&note[..=note.rfind("\n\n").ok_or(NoteError::Form)?])
+    let is_plain = note.bytes().all(|it| it >= b' ' || it == b'\n');
+    Ok(&note[..=note.rfind("\n\n").filter(|_| is_plain).ok_or(NoteError::Form)?])
 }
 
 pub(crate) fn signature_line(name: &str, signature: &[u8]) -> String {

@@ -40,7 +40,7 @@ impl Witness {
             let (seconds, signature) = it.split_first_chunk()?;
             let seconds = i64::from_be_bytes(*seconds);
             let holds = self.0.accepts(message(text, seconds).as_bytes(), signature);
-            Timestamp::from_second(seconds).ok().filter(|_| holds)
+            Timestamp::from_second(seconds).ok().filter(|_| holds && seconds >= 0)
         };
         // `None` is the least, so one bad signature decides.
         signatures.iter().map(time).min().flatten().map(|it| (text, it)).ok_or(NoteError::Signature)

@@ -12,11 +12,14 @@ use jiff::Timestamp;
 use palisade_ledger::Unproved;
 use palisade_seal::{Verifier, Witness, note};
 
+use super::Shared;
 use super::body::Reader;
-use super::{SMALL_BODY_BYTES, Shared};
 use crate::app::App;
 use crate::devices::ATTEMPTS;
 use crate::error::{Error, Result};
+
+/// Room for a proof, and the sixteen large signatures that a signed note may have.
+const BODY_BYTES: usize = 1 << 17;
 
 const PROOF_LINES: usize = 63;
 
@@ -35,7 +38,7 @@ fn parse(body: &str) -> Option<(u64, Vec<&str>, &str)> {
 }
 
 async fn add_checkpoint(State(app): Shared, body: Body) -> Result<Response> {
-    let body = Reader::new(body, SMALL_BODY_BYTES)?.rest(SMALL_BODY_BYTES).await?;
+    let body = Reader::new(body, BODY_BYTES)?.rest(BODY_BYTES).await?;
     let (old, proof, checkpoint) = str::from_utf8(&body)
         .ok()
         .and_then(parse)

@@ -156,7 +156,7 @@ when {
 forbid (principal, action == Action::"write", resource)
 when {
   resource in
-    Glob::"$PROJECT/**/{.envrc,.mcp.json,.{vscode,cursor}/mcp.json,.vscode/{tasks,launch,settings}.json,.zed/{tasks,settings}.json,.idea/{workspace.xml,runConfigurations/*},.claude/hooks/**/*,.codex/rules/*}"
+    Glob::"$PROJECT/**/{.envrc,.mcp.json,*.code-workspace,.{vscode,cursor}/mcp.json,.vscode/{tasks,launch,settings}.json,.zed/{tasks,settings}.json,.idea/{workspace.xml,runConfigurations/*},.claude/hooks/**/*,.codex/rules/*}"
 }
 unless { resource in Glob::"$PROJECT/**/{node_modules,site-packages}/**" };
 

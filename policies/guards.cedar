@@ -24,7 +24,7 @@ when {
     Path::"$CLAUDE_HOME/settings.json", Path::"$CLAUDE_HOME/settings.local.json",
     Path::"$CLAUDE_HOME/hooks", Path::"$CLAUDE_HOME/plugins", Path::"~/.claude.json",
     Path::"$CODEX_HOME/hooks.json", Path::"$CODEX_HOME/config.toml",
-    Path::"~/.gemini/settings.json", Path::"~/.gemini/config", Path::"~/.config/opencode",
+    Path::"~/.gemini/settings.json", Path::"~/.gemini/config", Path::"~/.config/opencode", Path::"~/.opencode",
     Path::"~/.copilot/hooks", Path::"~/.cursor/hooks.json", Path::"~/.cursor/sandbox.json", Path::"~/.cursor/mcp.json",
     Path::"~/.copilot/settings.json", Path::"~/.copilot/config.json", Path::"~/.copilot/mcp-config.json",
     Path::"~/.gemini/antigravity-cli/settings.json", Path::"$CLAUDE_HOME/.claude.json",
@@ -32,7 +32,7 @@ when {
     Path::"/etc/github-copilot", Path::"/etc/cursor"
   ] || (
     resource in [
-      Glob::"$PROJECT/**/{.claude/settings{,.local}.json,.codex/{config.toml,hooks.json},.gemini/settings.json,.{cursor,agents}/hooks.json,.cursor/sandbox.json,.github/copilot/settings{,.local}.json,.github/hooks/*,{,.opencode/}opencode.json{,c},.opencode/plugin{,s}/**/*}"
+      Glob::"$PROJECT/**/{.claude/settings{,.local}.json,.codex/{config.toml,hooks.json},.gemini/{settings.json,.env},.{cursor,agents}/hooks.json,.cursor/sandbox.json,.github/copilot/settings{,.local}.json,.github/hooks/*,{,.opencode/}opencode.json{,c},.opencode/{plugin,tool}{,s}/**/*}"
     ]
     // Published packages often carry such files, and no host reads them there.
     && !(resource in Glob::"$PROJECT/**/{node_modules,site-packages}/**")

@@ -17,7 +17,8 @@ use crate::{
 };
 
 const NAME: &str = "copilot";
-const EVENTS: [&str; 4] = ["preToolUse", "postToolUse", "sessionStart", "sessionEnd"];
+const EVENTS: [&str; 5] =
+    ["preToolUse", "postToolUse", "postToolUseFailure", "sessionStart", "sessionEnd"];
 const TOOLS: &Tools = &[
     ("bash|Bash", Does::Shell("command")),
     ("view|Read", Does::Read("path|file_path")),
@@ -80,6 +81,8 @@ impl Host for Copilot {
             project_settings: &[
                 ".github/copilot/settings.json",
                 ".github/copilot/settings.local.json",
+                ".claude/settings.json",
+                ".claude/settings.local.json",
             ],
             servers: &["mcp-config.json"],
             ..About::NOTHING
@@ -127,7 +130,7 @@ impl Host for Copilot {
                     root: None,
                 }
             }
-            "posttooluse" => {
+            "posttooluse" | "posttoolusefailure" => {
                 let Ok(mut action) = action(hook, &tool()?, &arguments) else {
                     return Ok(Event::Other);
                 };

@@ -200,7 +200,8 @@ impl Host for Cursor {
         let objection = answer.objection().map(
             |(it, why)| json!({ "permission": it, "user_message": why, "agent_message": why }),
         );
-        Some(objection.unwrap_or(json!({})).to_string())
+        // Cursor blocks on an answer with no permission. An `allow` does not skip its own prompt.
+        Some(objection.unwrap_or(json!({ "permission": "allow" })).to_string())
     }
 
     fn acknowledge(&self, _: &str, remark: Option<&str>) -> Option<String> {

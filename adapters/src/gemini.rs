@@ -102,6 +102,7 @@ impl Host for Gemini {
             settings: &["settings.json"],
             managed: &["/etc/gemini-cli/settings.json"],
             project_settings: &[".gemini/settings.json"],
+            defeated_by: Some("GEMINI_CLI_SYSTEM_SETTINGS_PATH"),
             servers: &["settings.json"],
             ..About::NOTHING
         }

@@ -65,6 +65,8 @@ pub struct About {
     /// More that can switch hooks off, in its folder and in a project.
     pub other_settings: &'static [&'static str],
     pub project_settings: &'static [&'static str],
+    /// A variable of the user's that makes it leave out hooks, even an administrator's.
+    pub defeated_by: Option<&'static str>,
     /// The files that may list the user's MCP servers.
     pub servers: &'static [&'static str],
     /// The folder under which it keeps transcripts that Palisade reads, as `*.jsonl`.
@@ -84,6 +86,7 @@ impl About {
         managed: &[],
         other_settings: &[],
         project_settings: &[],
+        defeated_by: None,
         servers: &[],
         transcripts: None,
         own_sandbox: None,

@@ -9,6 +9,9 @@ use toml_edit::DocumentMut;
 
 use crate::hooks_file::Document;
 
+/// With these, a project could have its own code run before the shim.
+pub(crate) const PINNED: [&str; 2] = ["BASH_ENV", "LD_PRELOAD"];
+
 #[derive(Clone, Copy)]
 pub enum Whose<'a> {
     User(&'a Folders),

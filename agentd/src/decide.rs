@@ -89,6 +89,13 @@ impl Daemon {
                 return shared.get_or_init(|| self.decide(&asked, observed)).clone();
             }
             Route::Relay => asked.parent = self.hook_before(&mut asked.call)?,
+            Route::Round { first, session, approved } => {
+                let Project { root: project, added, .. } = self.session_of(&asked)?.project;
+                let (host, session) = (asked.call.host.clone(), session.clone());
+                let origin = Origin { decision: *first, host, session, project, program: None };
+                asked.parent =
+                    Some(Parent { origin, added, approved: approved.clone(), program: None });
+            }
             Route::Direct | Route::Gated | Route::Server(_) => {}
         }
         self.decide(&asked, observed)

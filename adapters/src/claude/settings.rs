@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::hooks_file::{Document, TIMEOUT_SECONDS, set};
+use crate::settings::PINNED;
 use crate::{Settings, SettingsError, Whose, Wiring};
 
 const PREFIX: &str = "CLAUDE_CODE_SHELL_PREFIX";
@@ -16,8 +17,6 @@ pub const STATE_VARIABLE: &str = "PALISADE_STATE";
 
 /// Its value in an administrator's settings, which hold for every user.
 pub const MANAGED_STATE: &str = "managed";
-/// With these, a project could have its own code run before the shim.
-const PINNED: [&str; 2] = ["BASH_ENV", "LD_PRELOAD"];
 
 pub(super) fn rewire(
     settings: &mut Settings,

@@ -26,7 +26,7 @@ impl Host for Codex {
             folder: ".codex",
             moved_by: Some(("CODEX_HOME", "")),
             settings: &["hooks.json", "config.toml"],
-            managed: &["/etc/codex/requirements.toml"],
+            managed: &["/etc/codex/requirements.toml", "/etc/codex/managed_config.toml"],
             project_settings: &[".codex/config.toml"],
             servers: &["config.toml"],
             transcripts: Some("sessions"),
@@ -73,8 +73,11 @@ impl Host for Codex {
         wiring: Option<&Wiring<'_>>,
     ) -> Result<(), SettingsError> {
         match files {
+            [requirements, config] if requirements.file.ends_with("requirements.toml") => {
+                settings::require(requirements, wiring)?;
+                settings::pin_variables(config, wiring.is_some())
+            }
             [hooks, config] => settings::rewire(hooks, config, wiring),
-            [requirements] => settings::require(requirements, wiring),
             _ => Ok(()),
         }
     }

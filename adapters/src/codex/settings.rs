@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike};
 
 use crate::hooks_file::{Document, TIMEOUT_SECONDS, is_our_handler};
+use crate::settings::PINNED;
 use crate::{Settings, SettingsError, Wiring};
 
 /// Each event, and its timeout. Codex gives `SessionEnd` three seconds at most.
@@ -68,6 +69,23 @@ pub(super) fn require(
             let features =
                 child(toml.as_table_mut(), "features").ok_or("`features` is not a table")?;
             features.insert("hooks", toml_edit::value(true));
+        }
+        Ok(())
+    })
+}
+
+/// `managed_config.toml`, which outranks a project's settings. An administrator's own values stay.
+pub(super) fn pin_variables(file: &mut Settings, is_wanted: bool) -> Result<(), SettingsError> {
+    file.edit_toml(|toml| {
+        let set =
+            child(toml.as_table_mut(), "shell_environment_policy").and_then(|it| child(it, "set"));
+        let set = set.ok_or("`shell_environment_policy.set` is not a table")?;
+        for name in PINNED {
+            match set.get(name).map(Item::as_str) {
+                None if is_wanted => drop(set.insert(name, toml_edit::value(""))),
+                Some(Some("")) if !is_wanted => drop(set.remove(name)),
+                _ => {}
+            }
         }
         Ok(())
     })

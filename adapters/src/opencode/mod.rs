@@ -88,6 +88,7 @@ impl Host for OpenCode {
             moved_by: Some(("XDG_CONFIG_HOME", "opencode")),
             settings: &["plugins/palisade.js"],
             managed: &["/etc/opencode/palisade.js", "/etc/opencode/opencode.json"],
+            defeated_by: Some("OPENCODE_PURE"),
             servers: &["opencode.json", "opencode.jsonc"],
             ..About::NOTHING
         }

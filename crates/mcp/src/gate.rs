@@ -13,6 +13,7 @@ use crate::catalog::Catalog;
 use crate::frame::{self, Asks, Frame, Member};
 use crate::listing::{self, Exchange};
 use crate::pin::Difference;
+use crate::rounds::Rounds;
 
 pub struct Pinned {
     pub server: PinnedServer,
@@ -36,6 +37,7 @@ pub struct Gate {
     server: String,
     command: Vec<String>,
     pub(crate) catalog: Mutex<Catalog>,
+    rounds: Mutex<Rounds>,
 }
 
 /// Why something is not passed on.
@@ -46,11 +48,11 @@ pub(crate) struct Refusal {
     pub(crate) data: Value,
 }
 
-pub(crate) struct Judged<'a> {
+pub struct Judged<'a> {
     /// What the server is to get: the very same bytes, unless a part was refused.
-    pub(crate) forward: Option<Cow<'a, [u8]>>,
+    pub forward: Option<Cow<'a, [u8]>>,
     /// The JSON-RPC errors for the client, as one message or one batch.
-    pub(crate) answer: Option<String>,
+    pub answer: Option<String>,
     pub(crate) is_malformed: bool,
 }
 
@@ -67,7 +69,14 @@ impl Gate {
         server: String,
         command: Vec<String>,
     ) -> Self {
-        Self { office: Box::new(office), pattern, server, command, catalog: Mutex::default() }
+        Self {
+            office: Box::new(office),
+            pattern,
+            server,
+            command,
+            catalog: Mutex::default(),
+            rounds: Mutex::default(),
+        }
     }
 
     pub(crate) fn call(&self, tool: &str, action: Action) -> Call {
@@ -75,8 +84,11 @@ impl Gate {
     }
 
     pub(crate) fn decide(&self, call: Call) -> Result<Decided, Refusal> {
-        let why = match self.office.ask(Asking { route: Route::Relay, ..Asking::new(call) }.into())
-        {
+        self.decide_by(Route::Relay, call)
+    }
+
+    fn decide_by(&self, route: Route, call: Call) -> Result<Decided, Refusal> {
+        let why = match self.office.ask(Asking { route, ..Asking::new(call) }.into()) {
             Ok(Reply::Decided(decided)) if decided.applied == Applied::Passed => {
                 return Ok(decided);
             }
@@ -118,12 +130,13 @@ impl Gate {
     }
 
     /// Takes note of a frame from the server, and gives its id.
-    pub(crate) fn observe<'a>(&self, frame: &'a [u8]) -> Option<&'a str> {
+    pub fn observe<'a>(&self, frame: &'a [u8]) -> Option<&'a str> {
+        self.rounds.lock().observe(frame);
         self.catalog.lock().observe(&self.command, frame)
     }
 
     /// `exchange` reaches the server, and has its responses observed.
-    pub(crate) fn judge<'a>(&self, bytes: &'a [u8], exchange: Exchange<'_>) -> Judged<'a> {
+    pub fn judge<'a>(&self, bytes: &'a [u8], exchange: Exchange<'_>) -> Judged<'a> {
         let Frame { is_batch, members } = match Frame::parse(bytes, &self.server) {
             Ok(frame) => frame,
             Err((code, why)) => {
@@ -140,9 +153,9 @@ impl Gate {
             is_malformed = asks.is_err() && !is_batch;
             let refusal = match asks {
                 Ok(Asks::Nothing) => None,
-                Ok(Asks::Tool(tool, meta)) => self.tool(tool, meta, exchange).err(),
+                Ok(Asks::Tool(tool, meta)) => self.tool(id, tool, meta, exchange).err(),
                 Ok(Asks::Resource(read)) => {
-                    self.decide_tool(ToolCall { definition: Some(String::new()), ..read }).err()
+                    self.decide_tool(id, ToolCall { definition: Some(String::new()), ..read }).err()
                 }
                 Err(why) => Some(self.unreadable(frame::INVALID_REQUEST, &why)),
             };
@@ -168,12 +181,18 @@ impl Gate {
         Judged { forward, answer, is_malformed }
     }
 
-    fn decide_tool(&self, tool: ToolCall) -> Result<Decided, Refusal> {
-        self.decide(self.call(&format!("mcp__{}__{}", tool.server, tool.name), Action::Tool(tool)))
+    fn decide_tool(&self, id: Option<&RawValue>, tool: ToolCall) -> Result<Decided, Refusal> {
+        let route = self.rounds.lock().route(&tool);
+        let call =
+            self.call(&format!("mcp__{}__{}", tool.server, tool.name), Action::Tool(tool.clone()));
+        let decided = self.decide_by(route, call)?;
+        id.into_iter().for_each(|it| self.rounds.lock().passed(it.get(), tool.clone(), &decided));
+        Ok(decided)
     }
 
     fn tool(
         &self,
+        id: Option<&RawValue>,
         tool: ToolCall,
         meta: Option<&RawValue>,
         exchange: Exchange<'_>,
@@ -196,7 +215,7 @@ impl Gate {
             }
             self.catalog.lock().digest(&name, pinned.as_ref())
         });
-        self.decide_tool(ToolCall { definition: Some(definition), ..tool })
+        self.decide_tool(id, ToolCall { definition: Some(definition), ..tool })
             .inspect_err(|_| self.show_difference(&name))
     }
 

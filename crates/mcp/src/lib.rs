@@ -10,11 +10,12 @@ mod listing;
 mod name;
 mod pin;
 mod relay;
+mod rounds;
 mod scan;
 
-pub use gate::{Gate, Office, Pinned};
+pub use gate::{Gate, Judged, Office, Pinned};
 pub use http::{Upstream, proxy};
-pub use listing::tools_over_stdio;
+pub use listing::{Exchange, tools_over_stdio};
 pub use name::server_name;
 pub use pin::{Difference, differences, pin};
 pub use relay::relay;

@@ -15,7 +15,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const OWN_ID: &str = "\"palisade-listing";
 
 /// Sends a message and, if it has an id, gives the response.
-pub(crate) type Exchange<'a> = &'a mut dyn FnMut(&Value) -> Result<Value, String>;
+pub type Exchange<'a> = &'a mut dyn FnMut(&Value) -> Result<Value, String>;
 
 fn request(exchange: Exchange<'_>, method: &str, parameters: &Value) -> Result<Value, String> {
     let id = format!(

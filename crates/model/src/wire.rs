@@ -179,6 +179,8 @@ pub enum Route {
     Server(String),
     /// From an MCP relay, perhaps after a hook.
     Relay,
+    /// From an MCP relay: the repeat of an approved call, with the input that its server asked for.
+    Round { first: u64, session: String, approved: Vec<crate::Rule> },
 }
 
 /// A call from a program of someone else's. Only `action` and `cwd` are needed.

@@ -54,11 +54,15 @@ pub(in crate::commands) fn examine_hosts(folders: &Folders) -> Result<Vec<Examin
                 ),
             )
         });
+        let variable =
+            about.defeated_by.filter(|it| is_installed && std::env::var_os(it).is_some());
+        let variable = variable
+            .map(|it| warn(name, format_args!("{it} is set, and can make it leave out hooks")));
         Examined {
             host,
             hooks,
             has_conflict: conflict.is_some(),
-            checks: [check].into_iter().chain(conflict).collect(),
+            checks: [check].into_iter().chain(conflict).chain(variable).collect(),
         }
     };
     let is_used = |it: &&dyn Host| {

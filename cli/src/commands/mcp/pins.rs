@@ -266,6 +266,10 @@ pub(in crate::commands) fn verify(folders: Folders, which: &Which, output: Outpu
     if targets.is_empty() {
         return Err(Failure::invalid("no such server is pinned")
             .hint("run `palisade mcp pin -- SERVER...`"));
+    } else if !which.header.is_empty()
+        && targets.iter().filter(|it| it.server.cwd.is_none()).count() > 1
+    {
+        return Err(Failure::invalid("--header would go to several servers").hint("add --name"));
     }
     let (mut lines, mut servers) = (Vec::new(), Vec::<Value>::new());
     for target @ Target { name, .. } in &targets {

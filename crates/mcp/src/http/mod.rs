@@ -104,11 +104,12 @@ async fn serve(State(proxy): State<Proxy>, request: Request) -> Response {
     } else {
         axum::body::to_bytes(body, limits::PAYLOAD_BYTES).await.ok()
     };
+    let url = proxy.upstream.url_for(&head.uri);
     let wanted = match &body {
-        Some(body) => request::wanted(&head, body).await,
+        Some(body) => request::wanted(&head, url.path(), body).await,
         None => Err("it is cut short, or larger than the limit of 64 MiB".into()),
     };
-    let (url, headers) = (proxy.upstream.url_for(&head.uri), upstream::end_to_end(head.headers));
+    let headers = upstream::end_to_end(head.headers);
     let is_mcp = wanted.as_ref().is_ok_and(|it| it.is_mcp)
         || headers.contains_key("mcp-protocol-version")
         || headers.contains_key("mcp-session-id");

@@ -22,6 +22,7 @@ fn in_path(path: &str) -> Option<String> {
     let named = path
         .split('/')
         .skip_while(|it| !["deployments", "models", "model", "engines"].contains(it))
+        .filter(|it| !it.is_empty())
         .nth(1)?;
     Some(named.rsplit_once(':').map_or(named, |(model, _)| model).into())
 }
@@ -71,7 +72,8 @@ async fn in_parts(head: &Parts, body: Bytes) -> Result<Vec<String>, String> {
     Ok(models)
 }
 
-pub(super) async fn wanted(head: &Parts, body: &Bytes) -> Result<Wanted, String> {
+/// `path` is the one that the upstream will get.
+pub(super) async fn wanted(head: &Parts, path: &str, body: &Bytes) -> Result<Wanted, String> {
     let is_form = head
         .headers
         .get(header::CONTENT_TYPE)
@@ -95,9 +97,9 @@ pub(super) async fn wanted(head: &Parts, body: &Bytes) -> Result<Wanted, String>
         _ => return Err("its body is neither JSON nor a form".into()),
     };
     if head.method == Method::POST {
-        wanted.models.extend(in_path(
-            &percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy(),
-        ));
+        wanted
+            .models
+            .extend(in_path(&percent_encoding::percent_decode_str(path).decode_utf8_lossy()));
         wanted.models.extend((wanted.models.is_empty() && !wanted.is_mcp).then(|| "?".into()));
     }
     wanted.models = Vec::from_iter(std::collections::BTreeSet::from_iter(

@@ -3,44 +3,19 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use palisade_model::{Folders, Mode, PolicyChange, limits};
 use palisade_policy::{LayerFiles, Problem, ProjectLayer, RuleSummary, Source, UserLayer};
 
+use crate::stamp::Stamp;
 use crate::store;
 
 pub const PROJECT_FOLDER: &str = ".palisade";
 
 /// A record of a change names this many rules, and its digest covers the rest.
 pub(crate) const RULES_NAMED: usize = 50;
-/// File times are coarse: a file this young may change again and look the same.
-const SETTLED: Duration = Duration::from_millis(20);
-
-/// Enough of some files' metadata to tell that they have not changed.
-#[derive(Default, PartialEq, Eq)]
-pub(crate) struct Stamp(Vec<(PathBuf, Option<[i64; 4]>)>);
-
-impl Stamp {
-    /// Whether `paths` may have changed since the last call.
-    pub(crate) fn renew(known: &mut Option<Self>, paths: Vec<PathBuf>) -> bool {
-        let mut young = false;
-        let stamp = Self(Vec::from_iter(paths.into_iter().map(|path| {
-            let found = fs::metadata(&path).ok();
-            let age = found
-                .as_ref()
-                .and_then(|it| SystemTime::now().duration_since(it.modified().ok()?).ok());
-            young |= age.is_some_and(|it| it < SETTLED);
-            (path, found.map(|it| [it.ino() as i64, it.size() as i64, it.ctime(), it.ctime_nsec()]))
-        })));
-        let changed = known.as_ref() != Some(&stamp);
-        *known = (!young).then_some(stamp);
-        changed
-    }
-}
 
 /// Where a layer's files are.
 pub(crate) struct Place {

@@ -27,6 +27,7 @@ mod retention;
 pub mod say;
 mod server;
 mod sessions;
+mod stamp;
 pub mod store;
 mod submit;
 pub mod tokens;
@@ -46,6 +47,7 @@ pub use layer::{PROJECT_FOLDER, read_file, read_folder, read_project_layer, read
 pub use layers::Layers;
 pub use lock::is_running;
 pub use policies::variables;
+pub use proxy::request as proxy_request;
 pub use retention::{older_than, prunable};
 pub use server::serve;
 pub use submit::call_of;
@@ -81,8 +83,8 @@ pub enum Error {
 }
 
 pub fn user_name() -> String {
-    let uid = nix::unistd::geteuid();
-    nix::unistd::User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |it| it.name)
+    palisade_sandbox::Account::own()
+        .map_or_else(|| nix::unistd::geteuid().to_string(), |it| it.name)
 }
 
 /// The name of a project's own folders.

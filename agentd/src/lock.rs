@@ -76,7 +76,6 @@ impl Lock {
                 Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
             )?;
             fs::set_permissions(socket, Permissions::from_mode(0o600))?;
-            listener.set_nonblocking(true)?;
             Ok(listener)
         };
         bind().map_err(at(socket))

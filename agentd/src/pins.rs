@@ -3,7 +3,7 @@
 use palisade_model::{Action, Call, Entry, Pins, PolicyChange};
 
 use crate::daemon::Daemon;
-use crate::layer::Stamp;
+use crate::stamp::Stamp;
 use crate::store;
 
 #[derive(Default)]

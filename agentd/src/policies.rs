@@ -1,6 +1,7 @@
 //! The policy in force for each project, and its Profiles.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use palisade_profile::{Disk, Profile, resolve};
 
 use crate::control::Pause;
 use crate::fleet::{Fleet, MANAGED_FOLDER};
-use crate::layer::{Layer, Place, Stamp};
+use crate::layer::{Layer, Place};
+use crate::stamp::Stamp;
 use crate::store::{self, Installations, Trust};
 use crate::watch::Watch;
 
@@ -39,13 +41,28 @@ pub(crate) struct InForce {
     pub(crate) project: Project,
 }
 
+struct Located {
+    locations: Arc<Locations>,
+    seen: Sightings,
+    /// A folder's stamp changes with any name in it, which spares a look at each.
+    folders: HashMap<OsString, Option<Stamp>>,
+}
+
+impl Located {
+    fn still_holds(&mut self) -> bool {
+        self.seen.still_hold(&Disk, |folder| {
+            Stamp::renew(self.folders.entry(folder.into()).or_default(), vec![folder.into()])
+        })
+    }
+}
+
 #[derive(Default)]
 struct Workspace {
     /// `None` where there is no project.
     layer: Option<Layer<ProjectLayer>>,
     policy: Option<Arc<Policy>>,
     profiles: HashMap<(Principal, Project), Arc<Derived>>,
-    located: HashMap<Project, (Arc<Locations>, Sightings)>,
+    located: HashMap<Project, Located>,
     used: u64,
 }
 
@@ -214,19 +231,22 @@ impl Policies {
 
     fn locations(&mut self, policy: &Policy, project: &Project) -> Arc<Locations> {
         let located = &mut self.workspaces.entry(project.root.clone()).or_default().located;
-        if let Some((locations, _)) =
-            located.get(project).filter(|(_, seen)| seen.still_hold(&Disk))
+        if let Some(known) = located.get_mut(project)
+            && known.still_holds()
         {
-            return locations.clone();
+            return known.locations.clone();
         }
         let (found, seen) = Locations::find(policy, &self.variables, project, &Disk);
         // The same value stays the same pointer, which compares at once.
-        let earlier = located.remove(project).map(|(it, _)| it).filter(|it| **it == found);
+        let earlier = located.remove(project).map(|it| it.locations).filter(|it| **it == found);
         let locations = earlier.unwrap_or_else(|| found.into());
         if located.len() >= PROJECTS {
             located.clear();
         }
-        located.insert(project.clone(), (locations.clone(), seen));
+        located.insert(
+            project.clone(),
+            Located { locations: locations.clone(), seen, folders: HashMap::new() },
+        );
         locations
     }
 

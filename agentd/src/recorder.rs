@@ -7,19 +7,27 @@ use std::sync::{Arc, OnceLock};
 use palisade_ledger::{Real, Tip, Writer};
 use palisade_model::{Entry, Folders, Life, Privacy, Record};
 use palisade_seal::Signer;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::{Error, at, hash_only};
 
 type Receipt = Arc<OnceLock<Result<u64, String>>>;
 
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<(Entry, Receipt)>,
+    /// Some thread is writing a batch.
+    is_served: bool,
+}
+
 pub(crate) struct Recorder {
     folders: Folders,
     writer: Mutex<Writer>,
     /// The key in the device's key file.
     signer: Mutex<Arc<Signer>>,
-    waiting: Mutex<Vec<(Entry, Receipt)>>,
+    queue: Mutex<Queue>,
+    written: Condvar,
     pub(crate) privacy: Mutex<Privacy>,
     /// Rung when the checkpoint has fallen behind.
     pub(crate) grown: Notify,
@@ -47,7 +55,8 @@ impl Recorder {
             folders: folders.clone(),
             writer: Mutex::new(writer),
             signer: Mutex::new(signer.into()),
-            waiting: Mutex::default(),
+            queue: Mutex::default(),
+            written: Condvar::new(),
             privacy: Mutex::new(Privacy::HashOnly),
             grown: Notify::new(),
         };
@@ -68,19 +77,30 @@ impl Recorder {
             hash_only::apply(&mut entry);
         }
         let receipt = Receipt::default();
-        self.waiting.lock().push((entry, receipt.clone()));
-        let mut writer = self.writer.lock();
-        if receipt.get().is_none() {
-            let (entries, receipts): (Vec<_>, Vec<Receipt>) = self.waiting.lock().drain(..).unzip();
-            let first = writer
-                .append(entries)
-                .map_err(|error| format!("the ledger cannot be written: {error}"));
-            for (offset, receipt) in (0..).zip(receipts) {
-                receipt.get_or_init(|| first.clone().map(|first| first + offset));
+        let mut queue = self.queue.lock();
+        queue.waiting.push((entry, receipt.clone()));
+        loop {
+            if let Some(recorded) = receipt.get() {
+                return recorded.clone();
+            } else if std::mem::replace(&mut queue.is_served, true) {
+                self.written.wait(&mut queue);
+            } else {
+                let batch = std::mem::take(&mut queue.waiting);
+                MutexGuard::unlocked(&mut queue, || self.write(batch));
+                queue.is_served = false;
+                self.written.notify_all();
             }
-            self.grown.notify_one();
         }
-        receipt.get().cloned().unwrap_or_else(|| Err("the record was lost".into()))
+    }
+
+    fn write(&self, batch: Vec<(Entry, Receipt)>) {
+        let (entries, receipts): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let first = self.writer.lock().append(entries);
+        let first = first.map_err(|error| format!("the ledger cannot be written: {error}"));
+        for (offset, receipt) in (0..).zip(receipts) {
+            receipt.get_or_init(|| first.clone().map(|first| first + offset));
+        }
+        self.grown.notify_one();
     }
 
     /// For a record on which no call waits.

@@ -6,7 +6,6 @@ mod failure;
 mod output;
 mod terminal;
 
-use clap::Parser;
 use palisade_shim::status;
 
 use crate::arguments::{Arguments, Command, Mcp};
@@ -15,7 +14,8 @@ use crate::failure::Exit;
 use crate::output::Output;
 
 fn main() {
-    let Arguments { json, folders, command } = Arguments::try_parse().unwrap_or_else(|error| {
+    palisade_sandbox::sys::use_only_builtin_name_services();
+    let Arguments { json, folders, command } = Arguments::read().unwrap_or_else(|error| {
         let _ = error.print();
         let named = std::env::args_os().skip(1).find(|it| it != "--json");
         let usage = if named.is_some_and(|it| it == "tool-gate") {

@@ -59,6 +59,11 @@ pub(crate) enum Command {
     Serve(Serve),
     #[command(flatten)]
     Admin(Admin),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Print the version
     Version,
 }

@@ -4,8 +4,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{User, geteuid};
+use nix::unistd::geteuid;
 use palisade_model::{Folders, Managed};
+use palisade_sandbox::Account;
 
 #[derive(serde::Deserialize)]
 struct Installed {
@@ -20,10 +21,7 @@ pub fn managed_folders() -> Result<Folders, &'static str> {
     if let Some(folders) = installed.map(|it| it.managed.folders).filter(|it| is_own(&it.home)) {
         return Ok(folders);
     }
-    let user = User::from_uid(geteuid())
-        .ok()
-        .flatten()
-        .ok_or("the password database does not have this user")?;
-    let runtime = PathBuf::from(format!("/run/user/{}", user.uid));
-    Ok(Folders::usual(user.dir, Some(runtime).filter(|it| is_own(it))))
+    let user = Account::own().ok_or("the password database does not have this user")?;
+    let runtime = PathBuf::from(format!("/run/user/{}", geteuid()));
+    Ok(Folders::usual(user.home, Some(runtime).filter(|it| is_own(it))))
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::Progress;
 use super::held::Held;
 use super::managed::{MANAGED_FOLDER, Managed};
-use crate::layer::{RULES_NAMED, Stamp};
+use crate::layer::RULES_NAMED;
+use crate::stamp::Stamp;
 use crate::store;
 
 /// What the ledger has last been told.

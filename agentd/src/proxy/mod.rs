@@ -1,6 +1,8 @@
 //! The egress proxy: HTTP CONNECT, plain HTTP and SOCKS5 on connections that supervisors hand over.
 
 mod http;
+mod relay;
+pub mod request;
 mod socks;
 mod upstream;
 
@@ -10,7 +12,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use palisade_model::wire::Upstream;
-use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -19,7 +21,6 @@ use crate::egress::Barred;
 
 /// For a client to say what it wants, and for each attempt to connect.
 const PATIENCE: Duration = Duration::from_secs(10);
-const RELAY_BYTES: usize = 64 << 10;
 
 type Stream = BufReader<TcpStream>;
 
@@ -46,7 +47,7 @@ pub(crate) async fn serve(
     client.set_nodelay(true)?;
     let (proxy, mut client) = (Proxy { gate, upstream }, BufReader::new(client));
     match timeout(PATIENCE, client.fill_buf()).await??.first() {
-        Some(&socks::VERSION) => proxy.socks(client).await,
+        Some(&request::SOCKS_VERSION) => proxy.socks(client).await,
         Some(_) => proxy.http(client).await,
         None => Ok(()),
     }
@@ -98,10 +99,4 @@ async fn connect(address: impl tokio::net::ToSocketAddrs) -> io::Result<Stream> 
     let stream = timeout(PATIENCE, TcpStream::connect(address)).await??;
     stream.set_nodelay(true)?;
     Ok(BufReader::new(stream))
-}
-
-async fn relay(mut client: Stream, mut server: Stream) -> io::Result<()> {
-    copy_bidirectional_with_sizes(&mut client, &mut server, RELAY_BYTES, RELAY_BYTES)
-        .await
-        .map(drop)
 }

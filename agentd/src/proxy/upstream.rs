@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use url::Url;
 
-use super::{PATIENCE, Stream, http};
+use super::{PATIENCE, Stream, request};
 
 pub(super) struct Chain {
     pub(super) host: String,
@@ -71,7 +71,7 @@ impl Chain {
                 .as_bytes(),
             )
             .await?;
-        let head = timeout(3 * PATIENCE, http::head(proxy)).await??;
+        let head = timeout(3 * PATIENCE, request::head(proxy)).await??;
         match head.get(9..12) {
             Some([b'2', ..]) => Ok(()),
             status => Err(io::Error::other(format!(

@@ -1,6 +1,7 @@
 mod agents;
 mod evidence;
 mod fleet;
+mod help;
 mod mcp;
 mod workbench;
 
@@ -8,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 use palisade_policy::duration;
 
 pub(crate) use agents::*;
@@ -29,6 +30,20 @@ pub(crate) struct Arguments {
     pub(crate) folders: Vec<OsString>,
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+impl Arguments {
+    pub(crate) fn read() -> Result<Self, clap::Error> {
+        let words = Vec::from_iter(std::env::args_os());
+        match &words[..] {
+            // This form starts every command, and need not wait for the whole grammar to be built.
+            [_, run, dashes, words @ ..] if run == "run" && dashes == "--" && !words.is_empty() => {
+                let command = Command::Run(Run { session: None, words: words.into() });
+                Ok(Self { json: false, folders: Vec::new(), command })
+            }
+            _ => Self::from_arg_matches(&help::command().try_get_matches_from(words)?),
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -125,6 +140,11 @@ pub(crate) enum Command {
     /// Manage the daemon, which otherwise starts by itself
     #[command(subcommand)]
     Daemon(Daemon),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Print the version
     Version,
 }

@@ -12,6 +12,7 @@ mod job;
 mod ledger;
 mod listen;
 mod log;
+mod manual;
 mod mcp;
 mod orders;
 mod pack;
@@ -146,6 +147,8 @@ pub(crate) fn dispatch(command: Command, given: Vec<OsString>, output: Output) -
         Command::Enroll(arguments) => enroll::enroll(&folders()?, arguments, output),
         Command::Sync => enroll::sync(&folders()?, output),
         Command::Daemon(command) => daemon::daemon(&folders()?, &command, output),
+        Command::Completions { shell } => manual::completions(shell, output),
+        Command::Manual { folder } => manual::pages(&folder),
         Command::Version => {
             let version = env!("CARGO_PKG_VERSION");
             output.result(&json!({ "version": version }), format_args!("palisade {version}"))?;

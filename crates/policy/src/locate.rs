@@ -153,14 +153,21 @@ pub(crate) fn written_path(literal: &Literal) -> Option<String> {
 /// All that the file system was asked. While it gives the same answers, the locations stand.
 #[derive(Default)]
 pub struct Sightings {
-    nodes: HashMap<std::ffi::OsString, Option<Node>>,
+    /// By the folder that holds them.
+    nodes: HashMap<PathBuf, HashMap<PathBuf, Option<Node>>>,
     /// As digests, since such a file may hold a token.
     texts: Vec<(PathBuf, Option<String>)>,
 }
 
 impl Sightings {
-    pub fn still_hold(&self, files: &dyn FileSystem) -> bool {
-        self.nodes.iter().all(|(path, node)| files.node(path.as_ref()) == *node)
+    /// It looks again only into the folders that `may_have_changed`.
+    pub fn still_hold(
+        &self,
+        files: &dyn FileSystem,
+        mut may_have_changed: impl FnMut(&Path) -> bool,
+    ) -> bool {
+        let doubted = self.nodes.iter().filter(|(folder, _)| may_have_changed(folder));
+        doubted.flat_map(|(_, it)| it).all(|(path, node)| files.node(path) == *node)
             && self
                 .texts
                 .iter()
@@ -176,12 +183,9 @@ struct Remembering<'a> {
 
 impl FileSystem for Remembering<'_> {
     fn node(&self, path: &Path) -> Option<Node> {
-        if let Some(node) = self.seen.borrow().nodes.get(path.as_os_str()) {
-            return node.clone();
-        }
-        let node = self.files.node(path);
-        self.seen.borrow_mut().nodes.insert(path.into(), node.clone());
-        node
+        let mut seen = self.seen.borrow_mut();
+        let siblings = seen.nodes.entry(path.parent().unwrap_or(path).into()).or_default();
+        siblings.entry(path.into()).or_insert_with(|| self.files.node(path)).clone()
     }
 
     fn text(&self, path: &Path) -> Option<String> {

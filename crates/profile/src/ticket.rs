@@ -135,13 +135,16 @@ impl Ticket {
             io::ErrorKind::NotFound => TicketError::Gone,
             _ => error.into(),
         };
-        let text = fs::read_to_string(path).map_err(gone)?;
-        let (ticket, profile) = text.split_once('\n').unwrap_or_default();
-        let ticket = Self::decode(ticket)?;
+        let (ticket, profile) = Self::parse(&fs::read_to_string(path).map_err(gone)?)?;
         if ticket.unconfined {
             fs::remove_file(path).map_err(gone)?;
         }
-        Ok((ticket, serde_json::from_str(profile)?))
+        Ok((ticket, profile))
+    }
+
+    pub fn parse(text: &str) -> Result<(Self, Profile), TicketError> {
+        let (ticket, profile) = text.split_once('\n').unwrap_or_default();
+        Ok((Self::decode(ticket)?, serde_json::from_str(profile)?))
     }
 
     fn decode(line: &str) -> Result<Self, TicketError> {

@@ -1,131 +1,93 @@
 //! The seccomp filter: it refuses what would step around Landlock.
 
-use std::collections::BTreeMap;
+use std::io;
 
-use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule, sock_filter,
-};
+use libc::sock_filter;
 
 use crate::Terms;
+use crate::bpf::{FIRST_UNKNOWN_CALL, Rules, Test};
 use crate::broker::calls::{self, Call};
 
-/// An argument's index, a comparison and a value. Only the low 32 bits count, as for the kernel.
-type Test = (u8, SeccompCmpOp, i64);
+/// They change a file or folder through a descriptor that is open only for reading, and Landlock
+/// judges the requests to devices alone.
+const CHANGING_REQUESTS: [u32; 10] = [
+    libc::FS_IOC_SETFLAGS as u32,
+    0x401c_5820, // FS_IOC_FSSETXATTR
+    0x4080_6685, // FS_IOC_ENABLE_VERITY
+    0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
+    0x5000_9401, // BTRFS_IOC_SNAP_CREATE
+    0x5000_940e, // BTRFS_IOC_SUBVOL_CREATE
+    0x5000_940f, // BTRFS_IOC_SNAP_DESTROY
+    0x5000_9417, // BTRFS_IOC_SNAP_CREATE_V2
+    0x5000_9418, // BTRFS_IOC_SUBVOL_CREATE_V2
+    0x5000_943f, // BTRFS_IOC_SNAP_DESTROY_V2
+];
 
-/// For each system call, the alternatives under which an action applies. None means always.
-#[derive(Default)]
-struct Section(BTreeMap<i64, Vec<Vec<Test>>>);
+/// Adds the rules that have one action.
+struct Section<'a>(&'a mut Rules, u32);
 
-impl Section {
+impl Section<'_> {
     fn always(&mut self, calls: &[i64]) {
-        self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
+        calls.iter().for_each(|it| self.when(*it, &[]));
     }
 
     fn when(&mut self, call: i64, tests: &[Test]) {
-        self.0.entry(call).or_default().push(tests.to_vec());
-    }
-
-    /// A filter has one action, so each section's "allow" becomes a jump to the next section.
-    /// `seccompiler` has no action for notifying, so a stand-in is replaced too.
-    fn append_to(self, program: &mut BpfProgram, action: u32) -> Result<(), BackendError> {
-        let condition = |(index, op, value): Test| {
-            SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, u64::from(value as u32))
-        };
-        let rule = |tests: Vec<Test>| {
-            SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
-        };
-        let calls = self.0.into_iter().map(|(call, rules)| {
-            Ok((call, rules.into_iter().map(rule).collect::<Result<_, BackendError>>()?))
-        });
-        let calls = calls.collect::<Result<_, BackendError>>()?;
-        let architecture = std::env::consts::ARCH.try_into()?;
-        let section: BpfProgram =
-            SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Log, architecture)?
-                .try_into()?;
-        let length = section.len();
-        program.extend(section.into_iter().enumerate().map(|(at, step)| {
-            match (step.code, step.k) {
-                (RETURN, libc::SECCOMP_RET_ALLOW) => statement(JUMP, (length - at - 1) as u32),
-                (RETURN, libc::SECCOMP_RET_LOG) => statement(RETURN, action),
-                _ => step,
-            }
-        }));
-        Ok(())
+        self.0.add(call, tests, self.1);
     }
 }
 
-const LOAD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
-const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
-const JUMP_IF_AT_LEAST: u16 = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
-const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
-
-/// Calls from this number on are newer than this filter, or belong to x32. Programs must cope
-/// without them, as on an older kernel. The first are `setxattrat` and its kin.
-const FIRST_UNKNOWN_CALL: u32 = 463;
-
-const FS_IOC_FSSETXATTR: libc::Ioctl = 0x401c_5820;
-
-fn statement(code: u16, k: u32) -> sock_filter {
-    sock_filter { code, jt: 0, jf: 0, k }
+fn masked(index: u8, mask: i32, value: i32) -> Test {
+    Test { index, upper: false, mask: mask as u32, value: value as u32, equal: true }
 }
 
-fn is(index: u8, value: impl Into<i64>) -> Test {
-    (index, Eq, value.into())
+fn is(index: u8, value: i32) -> Test {
+    masked(index, -1, value)
 }
 
 fn is_not(index: u8, value: i32) -> Test {
-    (index, Ne, value.into())
+    Test { equal: false, ..is(index, value) }
 }
 
-fn has(index: u8, bits: i32) -> Test {
-    (index, MaskedEq(bits as u64), bits.into())
+fn has_any(index: u8, bits: i32) -> Test {
+    Test { equal: false, ..masked(index, bits, 0) }
 }
 
 fn socket_type(kind: i32) -> Test {
-    (1, MaskedEq(0xf), kind.into())
+    masked(1, 0xf, kind)
 }
 
-/// A filter that allows everything.
-pub(crate) fn empty() -> BpfProgram {
-    vec![statement(RETURN, libc::SECCOMP_RET_ALLOW)]
-}
-
-pub(crate) fn program(terms: &Terms<'_>, brokers_reads: bool) -> Result<BpfProgram, BackendError> {
+pub(crate) fn program(terms: &Terms<'_>, brokers_reads: bool) -> io::Result<Vec<sock_filter>> {
     let error = |errno: i32| libc::SECCOMP_RET_ERRNO | errno as u32;
-    let mut program = vec![
-        statement(LOAD, 0),
-        sock_filter { code: JUMP_IF_AT_LEAST, jt: 0, jf: 1, k: FIRST_UNKNOWN_CALL },
-        statement(RETURN, error(libc::ENOSYS)),
-    ];
+    let mut rules = Rules::default();
     if terms.kernel.has_broker() {
-        brokered(terms, brokers_reads).append_to(&mut program, libc::SECCOMP_RET_USER_NOTIF)?;
+        brokered(Section(&mut rules, libc::SECCOMP_RET_USER_NOTIF), terms, brokers_reads);
         // It would keep the broker from reading the caller's arguments. Landlock already keeps
         // other commands out.
-        let mut ignored = Section::default();
-        ignored.when(libc::SYS_prctl, &[is(0, libc::PR_SET_DUMPABLE), is(1, 0)]);
-        ignored.append_to(&mut program, error(0))?;
+        rules.add(libc::SYS_prctl, &[is(0, libc::PR_SET_DUMPABLE), is(1, 0)], error(0));
+        // The kernel refuses a second listener only while the broker lives.
+        let listens = has_any(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32);
+        rules.add(
+            libc::SYS_seccomp,
+            &[is(0, libc::SECCOMP_SET_MODE_FILTER as i32), listens],
+            error(libc::EBUSY),
+        );
     }
-    refused(terms).append_to(&mut program, error(libc::EPERM))?;
-    absent(terms).append_to(&mut program, error(libc::ENOSYS))?;
-    program.extend(empty());
-    Ok(program)
+    refused(Section(&mut rules, error(libc::EPERM)), terms);
+    absent(Section(&mut rules, error(libc::ENOSYS)), terms);
+    rules.compile()
 }
 
 /// Every call that the broker can decode, but for the opens that it need not see.
-fn brokered(terms: &Terms<'_>, brokers_reads: bool) -> Section {
+fn brokered(mut section: Section<'_>, terms: &Terms<'_>, brokers_reads: bool) {
     // A folder, or a mere handle, shows no file's contents.
-    let contents = |flags| (flags, MaskedEq((libc::O_DIRECTORY | libc::O_PATH) as u64), 0);
-    let mut section = Section::default();
+    let contents = |flags| masked(flags, libc::O_DIRECTORY | libc::O_PATH, 0);
     for number in 0..i64::from(FIRST_UNKNOWN_CALL) {
         match calls::decode(number, [0; 6]) {
             // `creat` has its flags built in.
             Some(Call::Open { flags, .. }) if flags.is_empty() => {
                 let flags = if number == libc::SYS_openat { 2 } else { 1 };
-                for bit in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
-                    section.when(number, &[has(flags, bit)]);
-                }
+                let writing = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
+                section.when(number, &[has_any(flags, writing)]);
                 // Otherwise Landlock decides reads, and the broker only explains. It leaves out
                 // those from a descriptor, which is how a program walks a large tree.
                 match brokers_reads || number != libc::SYS_openat {
@@ -139,12 +101,10 @@ fn brokered(terms: &Terms<'_>, brokers_reads: bool) -> Section {
             None => {}
         }
     }
-    section
 }
 
 /// Programs fall back to ordinary calls where these seem not to exist.
-fn absent(terms: &Terms<'_>) -> Section {
-    let mut section = Section::default();
+fn absent(mut section: Section<'_>, terms: &Terms<'_>) {
     if terms.kernel.has_broker() {
         // Its flags lie in memory, where the filter cannot see them.
         section.always(&[libc::SYS_openat2]);
@@ -154,11 +114,9 @@ fn absent(terms: &Terms<'_>) -> Section {
         libc::SYS_io_uring_enter,
         libc::SYS_io_uring_register,
     ]);
-    section
 }
 
-fn refused(terms: &Terms<'_>) -> Section {
-    let mut section = Section::default();
+fn refused(mut section: Section<'_>, terms: &Terms<'_>) {
     section.always(&[
         libc::SYS_ptrace,
         libc::SYS_process_vm_readv,
@@ -174,6 +132,7 @@ fn refused(terms: &Terms<'_>) -> Section {
         libc::SYS_mount,
         libc::SYS_umount2,
         libc::SYS_pivot_root,
+        libc::SYS_chroot,
         libc::SYS_move_mount,
         libc::SYS_open_tree,
         libc::SYS_fsopen,
@@ -182,19 +141,25 @@ fn refused(terms: &Terms<'_>) -> Section {
         libc::SYS_setns,
         libc::SYS_open_by_handle_at,
     ]);
-    for request in [libc::TIOCSTI, libc::TIOCLINUX, libc::FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR] {
-        section.when(libc::SYS_ioctl, &[is(1, request as u32)]);
+    for request in
+        [libc::TIOCSTI as u32, libc::TIOCLINUX as u32].into_iter().chain(CHANGING_REQUESTS)
+    {
+        section.when(libc::SYS_ioctl, &[is(1, request as i32)]);
     }
+    // Lowering another process's limits can end it, which Landlock does not count as a signal.
+    for upper in [false, true] {
+        section.when(libc::SYS_prlimit64, &[is_not(0, 0), Test { upper, ..is_not(2, 0) }]);
+    }
+    section.when(libc::SYS_socketpair, &[is_not(0, libc::AF_UNIX)]);
     // TCP Fast Open connects without `connect`.
     for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
-        section.when(call, &[has(flags, libc::MSG_FASTOPEN)]);
+        section.when(call, &[has_any(flags, libc::MSG_FASTOPEN)]);
     }
     refuse_sockets(&mut section, terms);
-    section
 }
 
 /// Landlock knows plain TCP and UDP alone: not raw sockets, MPTCP, SCTP or other families.
-fn refuse_sockets(section: &mut Section, terms: &Terms<'_>) {
+fn refuse_sockets(section: &mut Section<'_>, terms: &Terms<'_>) {
     let kernel = terms.kernel;
     let mut refuse = |tests: &[Test]| section.when(libc::SYS_socket, tests);
     refuse(
@@ -203,14 +168,9 @@ fn refuse_sockets(section: &mut Section, terms: &Terms<'_>) {
     refuse(&[is(0, libc::AF_NETLINK), is_not(2, libc::NETLINK_ROUTE)]);
     for family in [is(0, libc::AF_INET), is(0, libc::AF_INET6)] {
         for kind in [libc::SOCK_RAW, libc::SOCK_RDM, libc::SOCK_SEQPACKET, 6, 10] {
-            refuse(&[family.clone(), socket_type(kind)]);
+            refuse(&[family, socket_type(kind)]);
         }
-        refuse(&[
-            family.clone(),
-            is_not(2, 0),
-            is_not(2, libc::IPPROTO_TCP),
-            is_not(2, libc::IPPROTO_UDP),
-        ]);
+        refuse(&[family, is_not(2, 0), is_not(2, libc::IPPROTO_TCP), is_not(2, libc::IPPROTO_UDP)]);
         if !kernel.restricts_udp() && !terms.leaves_network_open() {
             refuse(&[family, socket_type(libc::SOCK_DGRAM)]);
         }

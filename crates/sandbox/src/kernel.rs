@@ -4,7 +4,7 @@ use palisade_model::Protection;
 use palisade_profile::KernelLimits;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
-use crate::{filter, sys};
+use crate::{bpf, sys};
 
 /// The newest ABI whose rights are known here. A newer kernel is used as this one.
 const KNOWN_ABI: u8 = 10;
@@ -35,10 +35,12 @@ impl Kernel {
         let yama = std::fs::read("/proc/sys/kernel/yama/ptrace_scope");
         let own_socket =
             || pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, 0, PidfdGetfdFlags::empty());
+        // It has Landlock, but cannot hand over a descriptor and answer in one step.
+        let cannot_hand_over =
+            || rustix::system::uname().release().to_bytes().starts_with(b"5.13.");
         let broker = if !limits.broker
             || landlock_abi == 0
- // It has Landlock, but cannot hand over a descriptor and answer in one step.
- || landlock_abi == 1 && rustix::system::uname().release().to_bytes().starts_with(b"5.13.")
+            || landlock_abi == 1 && cannot_hand_over()
             || yama.is_ok_and(|it| it.first() >= Some(&b'2'))
         {
             Brokerage::None
@@ -54,7 +56,7 @@ impl Kernel {
     pub fn probe_fully(limits: KernelLimits) -> Self {
         let listen = || {
             rustix::thread::set_no_new_privs(true).is_ok()
-                && sys::install_listening_filter(&filter::empty()).is_ok()
+                && sys::install_listening_filter(&bpf::allow_all()).is_ok()
         };
         let kernel = Self::probe(limits);
         if std::thread::spawn(listen).join().unwrap_or(false) {

@@ -2,6 +2,8 @@
 //!
 //! Internal to Palisade: only the `palisade` crate has a stable interface.
 
+mod account;
+mod bpf;
 mod broker;
 mod descriptors;
 mod diversion;
@@ -16,6 +18,7 @@ mod secrets;
 pub mod sys;
 mod terms;
 
+pub use account::Account;
 pub use broker::{Execution, Office, Peers, is_harmless_git_setting};
 pub use descriptors::{receive_descriptor, send_descriptor};
 pub use diversion::is_stand_in;

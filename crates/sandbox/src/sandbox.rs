@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use landlock::RulesetError;
 use palisade_model::{Confinement, Protection};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_no_new_privs};
-use seccompiler::BpfProgram;
 
 use crate::broker::{Broker, Office};
 use crate::ruleset::{self, Rulesets};
@@ -22,8 +21,6 @@ pub enum Error {
     Ruleset(#[from] RulesetError),
     #[error("cannot enter the Landlock domain: {0}")]
     Enter(io::Error),
-    #[error("cannot build the seccomp filter: {0}")]
-    Filter(#[from] seccompiler::BackendError),
     #[error("cannot install the seccomp filter: {0}")]
     Install(io::Error),
     #[error("cannot listen to the seccomp filter: {0}")]
@@ -43,7 +40,7 @@ pub enum Error {
 pub struct Sandbox<'a> {
     terms: Terms<'a>,
     rulesets: Rulesets,
-    filter: BpfProgram,
+    filter: Vec<libc::sock_filter>,
 }
 
 impl<'a> Sandbox<'a> {

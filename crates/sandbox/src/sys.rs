@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use libc::sock_filter;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction, signal};
 use nix::unistd::{ForkResult, Pid};
-use seccompiler::sock_filter;
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -86,6 +86,22 @@ pub fn stand_in_connection() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy as i32) })
 }
 
+/// A static build cannot safely load the machine's name service modules, which belong to another
+/// C library. Call it first in `main`.
+pub fn use_only_builtin_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                _: *const libc::c_char,
+                _: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        // SAFETY: it is declared as in `nss.h`, and only reads two strings that end in a zero.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
 /// The kernel's Landlock ABI, or 0.
 pub(crate) fn landlock_abi() -> u8 {
     const VERSION: u32 = 1;
@@ -98,7 +114,7 @@ pub(crate) fn landlock_abi() -> u8 {
 pub(crate) fn install_filter(program: &[sock_filter], flags: libc::c_ulong) -> io::Result<i32> {
     let header = libc::sock_fprog {
         len: program.len().try_into().map_err(io::Error::other)?,
-        filter: program.as_ptr().cast_mut().cast(),
+        filter: program.as_ptr().cast_mut(),
     };
     // SAFETY: `header` points at `len` live instructions with the kernel's layout, and the kernel
     // only copies them.

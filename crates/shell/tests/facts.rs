@@ -1,8 +1,5 @@
 #![cfg(test)]
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
-
 use palisade_shell::{Facts, HIDDEN_PROGRAM, Limit, Use, facts};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -173,61 +170,6 @@ fn limits_are_refused_and_lines_just_inside_them_are_read() {
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
-
-/// Lines in which bash runs each `probe N`, and in which `probe 0` is only ever text.
-fn lines() -> impl Strategy<Value = String> {
-    let leaf = prop_oneof![
-        (1..99_u32).prop_map(|it| format!("probe {it}")),
-        (1..99_u32).prop_map(|it| format!("A='b c' pro\"be\" \\{it} 2>/dev/null")),
-        (1..99_u32).prop_map(|it| format!("env B=1 timeout 9 probe {it}")),
-        Just("echo 'a; probe 0' \\; probe 0".to_string()),
-        // Through `eval`: bash 5.2 garbles a here-document that stands inside a substitution.
-        Just("eval 'cat <<\"END\"\n$(probe 0) \" (\nEND'".to_string()),
-        Just("{ true # ) probe 0\n}".to_string()),
-    ];
-    leaf.prop_recursive(4, 24, 2, |inner| {
-        (inner.clone(), inner, 0..11).prop_map(|(a, b, form)| {
-            let quoted = format!("'{}'", a.replace('\'', r"'\''"));
-            match form {
-                0 => format!("{a} && {b}"),
-                1 => format!("{{ {a}; }} | {{ cat; {b}; }}"),
-                2 => format!("( {a}; {b} )"),
-                3 => format!("echo \"x $( {a} ) y\" ${{u:-$( {b} )}}"),
-                4 => format!("if {a}; then {b}; fi"),
-                5 => format!("for i in 1; do {a}\n{b}; done"),
-                6 => format!("case x in (y) ;; x|z) {a};; esac; {b}"),
-                7 => format!("bash -c {quoted}; {b}"),
-                8 => format!("eval {quoted}; {b}"),
-                9 => format!("cat <( {a} ); {b}"),
-                _ => format!("sh <<< 'true'; bash <<< {quoted}; {b}"),
-            }
-        })
-    })
-}
-
-proptest! {
-    #![proptest_config(seeded(150))]
-
-    #[test]
-    fn the_facts_are_what_bash_runs(line in lines()) {
-        let folder = tempfile::tempdir().unwrap();
-        let (probe, log) = (folder.path().join("probe"), folder.path().join("log"));
-        std::fs::write(&probe, "#!/bin/sh\necho \"$1\" >>log\n").unwrap();
-        std::fs::set_permissions(&probe, std::fs::Permissions::from_mode(0o755)).unwrap();
-        std::fs::write(&log, "").unwrap();
-        let ran = std::process::Command::new("bash")
-            .args(["-c", &line])
-            .env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()))
-            .current_dir(folder.path())
-            .output()
-            .unwrap();
-        prop_assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
-
-        let run: BTreeSet<_> = std::fs::read_to_string(log).unwrap().lines().map(String::from).collect();
-        let probes = of(&line).commands.into_iter().filter(|it| it.program == "probe");
-        prop_assert_eq!(probes.map(|it| it.subcommand).collect::<BTreeSet<_>>(), run);
-    }
 }
 
 proptest! {

@@ -6,9 +6,10 @@ mod export;
 mod output;
 mod setup;
 
+use clap::CommandFactory;
 use serde_json::json;
 
-use crate::arguments::{Command, Place};
+use crate::arguments::{Arguments, Command, Place};
 use crate::error::Result;
 
 pub(crate) use output::Output;
@@ -22,6 +23,21 @@ pub(crate) async fn dispatch(command: Command, place: &Place, output: Output) ->
         Command::Serve(arguments) => setup::serve(place, arguments, output).await?,
         Command::Admin(command) => {
             return admin::run(command, &client::Client::open(place).await?, output).await;
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut Arguments::command(),
+                "palisade-fleet",
+                &mut script,
+            );
+            let script = String::from_utf8_lossy(&script);
+            output.result(&json!({ "script": script }), script.lines().map(String::from))?;
+        }
+        Command::Manual { folder } => {
+            std::fs::create_dir_all(&folder)?;
+            clap_mangen::generate_to(Arguments::command(), folder)?;
         }
         Command::Version => {
             let version = env!("CARGO_PKG_VERSION");

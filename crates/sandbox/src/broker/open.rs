@@ -33,9 +33,9 @@ impl Broker {
         let (temporary, exclusive) =
             (flags.contains(OFlags::TMPFILE), flags.contains(OFlags::CREATE | OFlags::EXCL));
         // The flags are in registers, so these cannot change under us. Landlock before ABI 3
-        // would let a read-only open truncate.
+        // would let an open that is not for writing truncate.
         let may_proceed = !(reads && self.plan.brokers_reads
-            || access == OFlags::RDONLY && flags.contains(OFlags::TRUNC));
+            || ![OFlags::WRONLY, OFlags::RDWR].contains(&access) && flags.contains(OFlags::TRUNC));
 
         let target =
             match Target::at(caller, at, !exclusive && !flags.contains(OFlags::NOFOLLOW), false) {
@@ -147,11 +147,7 @@ impl Broker {
                 file.or_else(|error| inherited.filter(|_| error == Errno::ACCESS).ok_or(error));
             Ok(Reply::File { file: file?, close_on_exec })
         };
-        if waits {
-            let caller = Caller::new(caller.thread, caller.notice);
-            return Ok(Reply::Later(Box::new(move || self.wait_for_partner(&caller, open))));
-        }
-        if may_block { Ok(Reply::Later(Box::new(open))) } else { open() }
+        if waits || may_block { self.later(caller, waits, open) } else { open() }
     }
 }
 

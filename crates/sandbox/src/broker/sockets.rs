@@ -112,6 +112,7 @@ fn listeners_on(port: u16) -> Vec<String> {
 impl Broker {
     pub(super) fn connect(&'static self, caller: &Caller, socket: i32, address: Span) -> Outcome {
         let (socket, bytes) = (caller.duplicate(socket)?, caller.bytes(address, ADDRESS_BYTES)?);
+        let blocks = !rustix::fs::fcntl_getfl(&socket)?.contains(rustix::fs::OFlags::NONBLOCK);
         let mut internet = None;
         match parse(&socket, &bytes, false)? {
             Address::Inert => {}
@@ -128,13 +129,13 @@ impl Broker {
                 let connect = move || {
                     done(rustix::net::connect(socket, &SocketAddrUnix::new(through(&file))?))
                 };
-                return Ok(Reply::Later(Box::new(connect)));
+                return self.later(caller, blocks, connect);
             }
         }
-        Ok(Reply::Later(Box::new(move || {
+        self.later(caller, blocks, move || {
             internet.map_or(Ok(()), |it| self.require_connection(it))?;
             done(sys::with_raw_address(libc::SYS_connect, socket.as_fd(), &bytes).map_err(errno))
-        })))
+        })
     }
 
     fn refuse_datagrams(&self, address: SocketAddr) -> Result<(), Errno> {

@@ -1,5 +1,5 @@
-//! Opens that wait for the other end of a FIFO. The broker's wait must end when the caller's would
-//! have, or it would take the next partner away from a caller who is still there.
+//! Calls that wait for the other end of a FIFO or socket. The broker's wait must end when the
+//! caller's would have, or it would hold up a signal, and take the next partner from another caller.
 
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc;
@@ -11,7 +11,7 @@ use nix::sys::signal::SigSet;
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::{Broker, Outcome, errno};
+use super::{Broker, Outcome, Reply, errno};
 use crate::sys;
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -26,7 +26,20 @@ impl Broker {
         }
     }
 
-    pub(super) fn wait_for_partner(
+    /// Leaves `work` to another thread. If it `waits`, a signal to the caller ends it.
+    pub(super) fn later(
+        &'static self,
+        caller: &Caller,
+        waits: bool,
+        work: impl FnOnce() -> Outcome + Send + 'static,
+    ) -> Outcome {
+        let caller = Caller::new(caller.thread, caller.notice);
+        Ok(Reply::Later(Box::new(move || {
+            if waits { self.wait_for_partner(&caller, work) } else { work() }
+        })))
+    }
+
+    fn wait_for_partner(
         &self,
         caller: &Caller,
         open: impl FnOnce() -> Outcome + Send + 'static,

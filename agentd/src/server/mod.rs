@@ -1,0 +1,192 @@
+//! The daemon's own life, and its timers.
+
+mod admission;
+mod conversation;
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use palisade_ledger::Tip;
+use palisade_model::{Entry, Examination, Folders, Life, limits};
+use palisade_policy::STACK_BYTES;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, RwLock};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::daemon::Daemon;
+use crate::fleet::{Device, Shipper};
+use crate::lock::Lock;
+use crate::policies::Policies;
+use crate::upgrade::Binary;
+use crate::watch::Watch;
+use crate::{Error, Services, log};
+
+const CHECKPOINT_DELAY: Duration = Duration::from_millis(200);
+/// An editor may empty a file before it writes it, and an empty policy is a good one.
+const EDIT_DELAY: Duration = Duration::from_millis(50);
+
+struct Server {
+    daemon: Daemon,
+    lock: Lock,
+    binary: Binary,
+    stop: Notify,
+    /// Read-held while a request is served, so that a stop waits for its answer.
+    serving: RwLock<()>,
+}
+
+/// Runs the daemon until it is stopped, calling `ready` once it listens.
+pub fn serve(folders: &Folders, services: Services, ready: impl FnOnce()) -> Result<(), Error> {
+    umask(Mode::from_bits_truncate(0o077));
+    // Each running command keeps a connection open.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let lock = Lock::take(folders)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(64)
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    let served = runtime.block_on(async {
+        // Past a limit on file size, a write should fail and not kill.
+        let _too_large = signal(SignalKind::from_raw(nix::sys::signal::Signal::SIGXFSZ as i32))?;
+        let (changed, binary) = (Arc::new(Notify::new()), Binary::running()?);
+        let opening = (
+            folders.clone(),
+            lock.address.clone(),
+            binary.path.clone(),
+            Watch::new(changed.clone()),
+        );
+        let daemon =
+            blocking(move || Daemon::open(&opening.0, &opening.1, &opening.2, opening.3, services))
+                .await??;
+        let listener = lock.listen()?;
+        let server = Arc::new(Server {
+            daemon,
+            lock,
+            binary,
+            stop: Notify::new(),
+            serving: RwLock::new(()),
+        });
+        Shipper::start(&(server.clone() as Arc<dyn Device>))?;
+        tokio::spawn(server.clone().keep_checkpoint());
+        tokio::spawn(server.clone().follow_edits(changed));
+        server.run(listener, ready).await
+    });
+    runtime.shutdown_background();
+    served
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    spawn_blocking(work).await.map_err(io::Error::other)
+}
+
+impl Device for Server {
+    fn folders(&self) -> &Folders {
+        &self.daemon.folders
+    }
+
+    fn user(&self) -> &str {
+        &self.daemon.user
+    }
+
+    fn home(&self) -> &Path {
+        &self.daemon.home
+    }
+
+    fn tip(&self) -> Tip {
+        self.daemon.recorder.tip()
+    }
+
+    fn take_up(&self) {
+        let _serving = self.serving.blocking_read();
+        self.daemon.with_policies(Policies::refresh_all);
+    }
+
+    fn examine(&self) -> Examination {
+        let status = {
+            let _serving = self.serving.blocking_read();
+            self.daemon.status(None)
+        };
+        (self.daemon.services.examine)(&self.daemon.folders, &status)
+    }
+
+    fn audit(&self) -> Examination {
+        (self.daemon.services.audit)(&self.daemon.folders)
+    }
+
+    fn shipper(&self) -> &Shipper {
+        &self.daemon.shipper
+    }
+}
+
+impl Server {
+    async fn run(
+        self: Arc<Self>,
+        listener: UnixListener,
+        ready: impl FnOnce(),
+    ) -> Result<(), Error> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        ready();
+        self.daemon.wake_jobs(None);
+        self.clone().await_caller(listener);
+        tokio::select! {
+            () = self.stop.notified() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        if !self.lock.is_held() {
+            return Ok(());
+        }
+        let _ = std::fs::remove_file(&self.lock.address.socket);
+        // Never released: nothing may be recorded after the last checkpoint.
+        std::mem::forget(timeout(limits::DEADLINE, self.serving.write()).await);
+        self.daemon.recorder.note(Entry::Daemon(Life::Stop));
+        self.daemon.recorder.checkpoint()
+    }
+
+    /// Runs `work` off the event loop, unless the daemon has stopped or lost its folder.
+    async fn in_background(self: &Arc<Self>, work: impl FnOnce(&Daemon) + Send + 'static) {
+        let (_serving, server) = (self.serving.read().await, self.clone());
+        if self.lock.is_held() {
+            let _ = blocking(move || work(&server.daemon)).await;
+        }
+    }
+
+    async fn keep_checkpoint(self: Arc<Self>) {
+        loop {
+            self.daemon.recorder.grown.notified().await;
+            sleep(CHECKPOINT_DELAY).await;
+            self.in_background(|daemon| {
+                daemon.recorder.checkpoint().unwrap_or_else(log);
+                daemon.shipper.nudge();
+                daemon.tidy();
+            })
+            .await;
+            if let Some(cutoff) = self.daemon.retention_due() {
+                // Apart, because it verifies the whole ledger, and checkpoints must not wait.
+                let server = self.clone();
+                let prune = move |daemon: &Daemon| daemon.prune(cutoff).unwrap_or_else(log);
+                tokio::spawn(async move { server.in_background(prune).await });
+            }
+        }
+    }
+
+    async fn follow_edits(self: Arc<Self>, changed: Arc<Notify>) {
+        loop {
+            changed.notified().await;
+            while timeout(EDIT_DELAY, changed.notified()).await.is_ok() {}
+            // With its lock or socket deleted nobody could reach this daemon, or start another.
+            if !self.lock.is_held() || !self.lock.address.socket.exists() {
+                return self.stop.notify_one();
+            }
+            self.in_background(Daemon::refresh).await;
+        }
+    }
+}

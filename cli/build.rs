@@ -1,0 +1,39 @@
+//! Links `palisade-shim` statically, where the C library has archives. It then starts in half the
+//! time, and a project's `LD_PRELOAD` cannot reach into a hook.
+//!
+//! Rust can do this only for a whole build, so the shared libraries that it names are shadowed by
+//! linker scripts that lead to the archives.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, io};
+
+const STAND_INS: [(&str, &str); 3] = [
+    ("libc.so", "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)"),
+    ("libgcc_s.so", "GROUP(-l:libgcc_eh.a -l:libgcc.a)"),
+    ("libm.so", "INPUT(-l:libm.a)"),
+];
+
+fn is_installed(file: &str) -> bool {
+    let found = Command::new("cc").arg(format!("-print-file-name={file}")).output();
+    found.is_ok_and(|it| it.stdout.starts_with(b"/"))
+}
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    let given = |name| env::var(name).unwrap_or_default();
+    let is_usual_build = given("HOST") == given("TARGET")
+        && given("CARGO_CFG_TARGET_ENV") == "gnu"
+        && !given("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    if is_usual_build
+        && ["libc.a", "libm.a", "libgcc_eh.a", "rcrt1.o"].into_iter().all(is_installed)
+    {
+        let folder = PathBuf::from(given("OUT_DIR"));
+        for (name, script) in STAND_INS {
+            fs::write(folder.join(name), script)?;
+        }
+        println!("cargo::rustc-link-arg-bin=palisade-shim=-L{}", folder.display());
+        println!("cargo::rustc-link-arg-bin=palisade-shim=-static-pie");
+    }
+    Ok(())
+}

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 NOTHING = ("sh", "-c", "true")
+PALISADE = ("palisade", "run", "--")
+SECRET = "made-up-secret"
+MOST_TURNS = 2000
 
 Timer = Callable[[], float]
 
@@ -31,41 +36,45 @@ class Row:
     baseline: float | None
     target: float | None
     unit: str = "MiB"
+    at_least: bool = False
 
     @property
     def missed(self) -> bool:
         if self.target is None:
             return False
-        if self.baseline is None:
-            return self.value >= self.target
-        return self.value / self.baseline > self.target
+        figure = self.value if self.baseline is None else self.value / self.baseline
+        return figure < self.target if self.at_least else figure > self.target
 
     def cells(self) -> tuple[str, ...]:
         if self.baseline is None:
-            figures, unit = (f"{self.value:.3g} {self.unit}", "", ""), f" {self.unit}"
+            unit = f" {self.unit}".rstrip()
+            figures = (rounded(self.value) + unit, "", "")
         else:
-            ratio = f"{self.value / self.baseline:.2f}x"
-            figures, unit = (f"{self.value:.2f} ms", f"{self.baseline:.2f} ms", ratio), "x"
+            unit, ratio = "×", f"{self.value / self.baseline:.2f}×"
+            figures = (f"{rounded(self.value)} ms", f"{rounded(self.baseline)} ms", ratio)
         if self.target is None:
             return (self.name, *figures, "", "")
-        return (self.name, *figures, f"{self.target:g}{unit}", "missed" if self.missed else "met")
+        return (self.name, *figures, f"{self.target:,g}{unit}", "missed" if self.missed else "met")
 
 
-def line(cells: Sequence[str]) -> str:
-    return "{:<46} {:>11} {:>11} {:>7} {:>7}  {}".format(*cells).rstrip()
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 class Bench:
     """A scratch home with its own daemon, and the timing of commands in it."""
 
-    def __init__(self, scratch: Path, quick: bool) -> None:
+    def __init__(self, scratch: Path, quick: bool, rivals: bool = False) -> None:
         self.quick = quick
+        self.rivals = rivals
         self.home = scratch / "home"
+        self.state = self.home / ".local/state/palisade"
         self.runtime = scratch / "run"
         self.output = scratch / "output"
         self.calls = itertools.count()
+        self.chance = random.Random(1)
         for folder in (self.home, self.runtime):
-            folder.mkdir(mode=0o700)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.env = {
             "HOME": str(self.home),
             "XDG_RUNTIME_DIR": str(self.runtime),
@@ -77,8 +86,22 @@ class Bench:
         )
         os.chdir(self.home)
 
+    @contextlib.contextmanager
+    def device(self, name: str) -> Iterator[Bench]:
+        """Another home and daemon, in its project `app`. The home lasts for the whole run."""
+        other = Bench(self.home.parent / "devices" / name, self.quick)
+        other.env["PATH"] = self.env["PATH"]
+        other.enter("app")
+        try:
+            yield other
+        finally:
+            other.run("palisade", "daemon", "stop")
+
     def size(self, full: int) -> int:
         return max(1, full // 20) if self.quick else full
+
+    def seconds(self, full: float) -> float:
+        return full / 4 if self.quick else full
 
     def which(self, program: str) -> str:
         if found := shutil.which(program, path=self.env["PATH"]):
@@ -102,10 +125,14 @@ class Bench:
         return new
 
     def timer(self, argv: Sequence[str], stdin: Callable[[], bytes] = bytes) -> Timer:
-        """Time from spawn to exit, in milliseconds. A command that fails has no time."""
-        program = self.which(argv[0])
+        """Time from spawn to exit, in milliseconds. A command that fails has no time.
+
+        It runs in the folder that is current now.
+        """
+        program, folder = self.which(argv[0]), os.getcwd()
 
         def once() -> float:
+            os.chdir(folder)
             given, feed = os.pipe()
             os.write(feed, stdin())
             os.close(feed)
@@ -125,21 +152,29 @@ class Bench:
 
         return once
 
-    def compare(self, ours: Timer, baseline: Timer, seconds: float) -> tuple[float, float]:
-        """The two medians. Who goes first alternates, so neither always finds a warm cache."""
-        ours()
-        baseline()
+    def warm_up(self, timers: Sequence[Timer]) -> None:
+        for timer in timers:
+            timer()
         # Otherwise the fixture's write-back lands on the ledger's syncs.
         if not self.quick:
             os.sync()
-        times: dict[Timer, list[float]] = {ours: [], baseline: []}
-        least, deadline = (2, 0.0) if self.quick else (5, time.monotonic() + seconds)
-        for turn in range(1000):
+
+    def in_turns(self, timers: Sequence[Timer], seconds: float, least: int) -> list[list[float]]:
+        """Each timer's times. The order is shuffled, so that none always finds a warm cache."""
+        times: list[list[float]] = [[] for _ in timers]
+        deadline = time.monotonic() + self.seconds(seconds)
+        for turn in range(MOST_TURNS):
             if turn >= least and time.monotonic() > deadline:
                 break
-            for timer in (ours, baseline) if turn % 2 else (baseline, ours):
-                times[timer].append(timer())
-        return statistics.median(times[ours]), statistics.median(times[baseline])
+            for which in self.chance.sample(range(len(timers)), len(timers)):
+                times[which].append(timers[which]())
+        return times
+
+    def compare(self, ours: Timer, baseline: Timer, seconds: float) -> tuple[float, float]:
+        """The two medians."""
+        self.warm_up((ours, baseline))
+        first, second = self.in_turns((ours, baseline), seconds, 2 if self.quick else 5)
+        return statistics.median(first), statistics.median(second)
 
     def payload(self, event: str, session: str, command: str = "") -> bytes:
         fields: dict[str, object] = {
@@ -156,17 +191,24 @@ class Bench:
         argv = ("palisade-shim", "hook", "claude")
         return self.timer(argv, lambda: self.payload(event, session, command))
 
-    def expect_hidden(self, path: str) -> None:
-        """A figure for a rule that is not enforced would flatter."""
-        self.run("cat", path)
+    def records(self, *filters: str) -> list[dict[str, object]]:
+        return list(map(json.loads, self.run("palisade", "log", "--json", *filters).splitlines()))
+
+    def daemon_pid(self) -> int:
+        return int(json.loads(self.run("palisade", "daemon", "status", "--json"))["pid"])
+
+    def expect_hidden(self, path: str, wrapper: Sequence[str] = PALISADE) -> None:
+        """A figure for a rule that is not enforced would flatter. The file holds `SECRET`."""
         # The name comes through a variable, so that it is the kernel that refuses.
-        script = 'if cat "$1" >/dev/null; then echo read; fi'
-        if self.run(*confined(("sh", "-c", script, "sh", path))):
-            raise BenchError(f"a confined command could read {path}")
+        argv = ("sh", "-c", 'cat "$1"; echo ran', "sh", path)
+        if SECRET not in self.run(*argv):
+            raise BenchError(f"{path} holds no secret")
+        if (said := self.run(*wrapper, *argv)) != "ran\n":
+            raise BenchError(f"a confined command that reads {path} printed {said!r}")
 
 
 def confined(argv: Sequence[str]) -> tuple[str, ...]:
-    return ("palisade", "run", "--", *argv)
+    return (*PALISADE, *argv)
 
 
 def memory(pid: int) -> tuple[float, float]:

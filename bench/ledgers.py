@@ -44,20 +44,14 @@ def record(bench: Bench) -> Iterator[Row]:
 
 @contextlib.contextmanager
 def device(parent: Bench, records: int) -> Iterator[Bench]:
-    scratch = parent.home / f"ledger-{records}"
-    scratch.mkdir()
-    bench = Bench(scratch, parent.quick)
-    bench.env["PATH"] = parent.env["PATH"]
-    try:
-        bench.enter("app")
-        typical_call(bench, str(uuid.uuid4()))
-        bench.run("palisade", "daemon", "stop")
-        bench.run("fill", str(bench.home / ".local/state/palisade"), str(records))
+    with parent.device(f"ledger-{records}") as bench:
+        if not bench.state.exists():
+            typical_call(bench, str(uuid.uuid4()))
+            bench.run("palisade", "daemon", "stop")
+            bench.run("fill", str(bench.state), str(records))
         if json.loads(bench.run("palisade", "verify", "--json"))["records"] < records:
             raise BenchError("the ledger was not filled")
         yield bench
-    finally:
-        bench.run("palisade", "daemon", "stop")
 
 
 def peak_memory(bench: Bench, *argv: str) -> float:
@@ -85,13 +79,8 @@ def cold_start(bench: Bench) -> Timer:
 
 
 def hook_call(bench: Bench) -> Timer:
-    timed = bench.hook("PreToolUse", "hook", COMMAND)
-
-    def once() -> float:
-        bench.enter("app")
-        return timed()
-
-    return once
+    bench.enter("app")
+    return bench.hook("PreToolUse", "hook", COMMAND)
 
 
 def sizes(parent: Bench) -> Iterator[Row]:
@@ -101,7 +90,7 @@ def sizes(parent: Bench) -> Iterator[Row]:
             verify = bench.timer(("palisade", "verify"))
             digest = bench.timer(("openssl", "dgst", "-sha256", *map(str, segments(bench))))
             yield Row(
-                f"verify / openssl, {records:,} records", *bench.compare(verify, digest, 4), 5
+                f"verify / openssl, {records:,} records", *bench.compare(verify, digest, 2), 5
             )
             peak = peak_memory(bench, "palisade", "verify")
             yield Row(f"verify, {records:,} records, peak RSS", peak, None, 50)
@@ -113,5 +102,5 @@ def sizes(parent: Bench) -> Iterator[Row]:
             "hook call": hook_call,
         }
         for name, timer in timers.items():
-            medians = parent.compare(timer(large), timer(small), 2)
+            medians = parent.compare(timer(large), timer(small), 1)
             yield Row(f"{name}, {many:,} / {few:,} records", *medians, SAME)

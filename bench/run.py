@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""Measure Palisade against its speed and memory targets.
+"""Measure Palisade against its speed and memory targets, and against other sandboxes.
 
-The binaries come from the folder in $PALISADE_BIN (default: target/release). Each ratio compares
-the medians of two commands that ran in turns. Exit status: 0 if every target was met, 1 if one
-was missed, 2 if a measurement could not be taken. `--quick` only checks that the benchmarks
-work: its figures are not fit to quote, and a miss does not fail it.
+The binaries come from the folder in $PALISADE_BIN (default: target/release), and the other
+sandboxes from $PALISADE_TOOLS, where `scripts/setup bench` installs them. Each ratio compares the
+medians of commands that ran in turns. The tables go to standard output as Markdown, and a whole
+run draws docs/performance.svg.
+
+Exit status: 0 if every target was met, 1 if one was missed, 2 if one could not be measured.
 """
 
 from __future__ import annotations
@@ -16,51 +18,92 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import chart
 import commands
+import download
 import ledgers
+import load
 import mcp
+import rivals
+import sdk
 import workbench
-from harness import Bench, BenchError, Row, line
+import workloads
+from harness import Bench, BenchError, Row
 
+ROOT = Path(__file__).resolve().parent.parent
 BINARIES = ("palisade", "palisade-shim")
+COLUMNS = {"Measure": 70, "Result": 10, "Baseline": 10, "Ratio": 7, "Target": 9, "": 6}
 
-BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row | rivals.Standing]]] = {
     "hook": commands.hook,
     "start": commands.start,
-    "daemon": commands.daemon,
+    "scale": commands.scale,
+    "compile": workloads.compile_c,
+    "git-status": workloads.git_status,
+    "grep": workloads.grep,
+    "tar": workloads.tar,
+    "download": download.through_proxy,
+    "agents": load.agents,
+    "daemon": load.daemon,
     "supervisor": commands.supervisor,
-    "compile": commands.compile_c,
-    "git-status": commands.git_status,
-    "grep": commands.grep,
-    "tar": commands.tar,
-    "patterns": commands.patterns,
     "ledger": ledgers.sizes,
     "record": ledgers.record,
     "rules": workbench.rules,
     "simulate": workbench.simulate,
     "relay": mcp.relay,
     "streams": mcp.streams,
+    "sdk": sdk.checks,
 }
+NEED_FILL = {"scale", "ledger", "simulate"}
 
 
-def measure_all(scratch: Path, names: Sequence[str], quick: bool) -> int:
-    bench, status = Bench(scratch, quick), 0
-    print(line(("", "Palisade", "baseline", "ratio", "target", "")), flush=True)
+def print_row(cells: Sequence[str], widths: Sequence[int]) -> None:
+    print("|", " | ".join(map(str.ljust, cells, widths)), "|", flush=True)
+
+
+def print_head(names: Sequence[str], widths: Sequence[int]) -> None:
+    print_row(names, widths)
+    print_row(["-" * it for it in widths], widths)
+
+
+def print_standings(standings: Sequence[rivals.Standing]) -> None:
+    head, *rows = table = rivals.table(standings)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print()
+    print_head(head, widths)
+    for row in rows:
+        print_row(row, widths)
+    print("", *(f"- {it}" for it in rivals.notes(standings)), sep="\n", flush=True)
+
+
+def measure_all(bench: Bench, names: Sequence[str], drawing: Path) -> int:
+    status, widths, standings, took = 0, [*COLUMNS.values()], [], []
+    print_head([*COLUMNS], widths)
     try:
         for name in names:
+            began = time.monotonic()
             try:
-                for row in BENCHMARKS[name](bench):
-                    print(line(row.cells()), flush=True)
-                    status = max(status, int(row.missed and not quick))
+                for found in BENCHMARKS[name](bench):
+                    if isinstance(found, rivals.Standing):
+                        standings.append(found)
+                    else:
+                        print_row(found.cells(), widths)
+                        status = max(status, int(found.missed and not bench.quick))
             except BenchError as error:
                 print(f"bench: {name}: {str(error).rstrip()}", file=sys.stderr, flush=True)
                 status = 2
+            took.append(f"{name} {time.monotonic() - began:.0f}")
     finally:
         bench.run("palisade", "daemon", "stop")
+    if standings and bench.rivals:
+        print_standings(standings)
+        drawing.write_text(chart.draw(standings))
+    print(f"bench: seconds taken: {', '.join(took)}", file=sys.stderr, flush=True)
     return status
 
 
@@ -97,18 +140,28 @@ def make_scratch() -> Path:
         return Path(tempfile.mkdtemp(prefix="palisade-bench-", dir="/var/tmp"))
 
 
-def main() -> int:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", action="append", choices=BENCHMARKS, help="may be repeated")
-    parser.add_argument("--quick", action="store_true", help="small inputs and few turns")
+    add = parser.add_argument
+    add("--only", action="append", choices=BENCHMARKS, metavar="NAME", help="%(choices)s")
+    add("--quick", action="store_true", help="fewer turns and records, for tuning; a miss is 0")
+    add("--alone", action="store_true", help="leave out the other sandboxes")
+    add("--chart", type=Path, metavar="FILE", help="draw the chart here, even after a partial run")
     options = parser.parse_args()
+    if options.alone and options.chart:
+        parser.error("the chart shows the other sandboxes, which --alone leaves out")
+    if not (options.only or options.quick or options.alone or options.chart):
+        options.chart = ROOT / "docs/performance.svg"
+    return options
+
+
+def main() -> int:
+    options = parse_options()
     names = [name for name in BENCHMARKS if name in (options.only or BENCHMARKS)]
-    release = Path(__file__).resolve().parent.parent / "target/release"
-    built = Path(os.environ.get("PALISADE_BIN") or release)
-    fills = "ledger" in names or "simulate" in names
-    needed = (*BINARIES, "examples/fill") if fills else BINARIES
+    built = Path(os.environ.get("PALISADE_BIN") or ROOT / "target/release")
+    needed = (*BINARIES, "examples/fill") if NEED_FILL.intersection(names) else BINARIES
     if missing := [name for name in needed if not (built / name).is_file()]:
         print(f"bench: no {missing[0]} in {built}; build it, or set PALISADE_BIN", file=sys.stderr)
         return 2
@@ -116,15 +169,21 @@ def main() -> int:
     os.umask(0o022)
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
     scratch = make_scratch()
+    drawing = scratch / "chart.svg"
+
+    def work() -> int:
+        return measure_all(Bench(scratch, options.quick, not options.alone), names, drawing)
+
     try:
         (scratch / "bin").mkdir()
-        for name in BINARIES:
-            Path(shutil.copyfile(built / name, scratch / "bin" / name)).chmod(0o755)
-        if fills:
-            Path(shutil.copyfile(built / "examples/fill", scratch / "bin/fill")).chmod(0o755)
+        for name in needed:
+            Path(shutil.copyfile(built / name, scratch / "bin" / Path(name).name)).chmod(0o755)
         if user:
             os.chown(scratch, user.pw_uid, user.pw_gid)
-        return in_child(lambda: measure_all(scratch, names, options.quick), user)
+        status = in_child(work, user)
+        if options.chart and drawing.exists():
+            shutil.copyfile(drawing, options.chart)
+        return status
     finally:
         shutil.rmtree(scratch)
 

@@ -3,14 +3,12 @@
 import contextlib
 import json
 import statistics
-import uuid
 from collections.abc import Callable, Iterator
 
 import ledgers
 from harness import Bench, BenchError, Row
 
 RULES = 1000
-LINE = "git status --short && make test"
 
 # Each gives the action, the resource and the condition of rule number N.
 KINDS: dict[str, Callable[[int], tuple[str, str, str]]] = {
@@ -29,34 +27,21 @@ def rule(number: int, kinds: list[str]) -> str:
     return f'{head} forbid (principal, action == Action::"{action}", {resource}){when};\n'
 
 
+def expect_rules(bench: Bench, layer: str, count: int) -> None:
+    layers = json.loads(bench.run("palisade", "status", "--json"))["layers"]
+    if {"layer": layer, "rules": count} not in layers:
+        raise BenchError("the rules did not load")
+
+
 @contextlib.contextmanager
 def laptop(parent: Bench, kinds: list[str]) -> Iterator[Bench]:
-    scratch = parent.home / f"rules-{uuid.uuid4().hex[:8]}"
-    scratch.mkdir()
-    bench = Bench(scratch, parent.quick)
-    bench.env["PATH"] = parent.env["PATH"]
-    count = RULES if kinds else 0
-    policies = bench.home / ".config/palisade/policies"
-    policies.mkdir(parents=True)
-    (policies / "many.cedar").write_text("".join(rule(it, kinds) for it in range(count)))
-    try:
-        bench.enter("app")
-        layers = json.loads(bench.run("palisade", "status", "--json"))["layers"]
-        if {"layer": "user", "rules": count} not in layers:
-            raise BenchError("the rules did not load")
+    with parent.device("-".join(["rules", *kinds])) as bench:
+        count = RULES if kinds else 0
+        policies = bench.home / ".config/palisade/policies"
+        policies.mkdir(parents=True)
+        (policies / "many.cedar").write_text("".join(rule(it, kinds) for it in range(count)))
+        expect_rules(bench, "user", count)
         yield bench
-    finally:
-        bench.run("palisade", "daemon", "stop")
-
-
-def hook_call(bench: Bench) -> Callable[[], float]:
-    timed = bench.hook("PreToolUse", "hook", LINE)
-
-    def once() -> float:
-        bench.enter("app")
-        return timed()
-
-    return once
 
 
 def rules(parent: Bench) -> Iterator[Row]:
@@ -66,7 +51,7 @@ def rules(parent: Bench) -> Iterator[Row]:
             **{it: [it] for it in ("subcommands", "paths")},
         }.items():
             with laptop(parent, kinds) as large:
-                medians = parent.compare(hook_call(large), hook_call(plain), 3)
+                medians = parent.compare(ledgers.hook_call(large), ledgers.hook_call(plain), 1)
                 yield Row(f"hook call, {RULES:,} rules ({name}) / none", *medians, 2)
 
 
@@ -84,13 +69,14 @@ def transcript(bench: Bench, calls: int) -> str:
 
 
 def simulate(parent: Bench) -> Iterator[Row]:
-    calls = parent.size(100_000)
+    records = parent.size(100_000)
     # A call is two records, and some records are the ledger's own.
-    with ledgers.device(parent, 2 * calls + 1000) as bench:
+    calls = records * 49 // 100
+    with ledgers.device(parent, records) as bench:
         for name, source in {"a ledger": (), "a transcript": (transcript(bench, calls),)}.items():
             argv = ("palisade", "policy", "simulate", *source, "--policy", "strict", "--json")
             decided = json.loads(bench.run(*argv))["calls"]
             if decided < calls:
                 raise BenchError(f"only {decided} calls were decided")
             each = statistics.median(bench.timer(argv)() for _ in range(3)) * 1000 / decided
-            yield Row(f"simulate {name}, for each call", each, None, 50, "us")
+            yield Row(f"simulate {name}, for each call", each, None, 50, "µs")

@@ -1,0 +1,80 @@
+import { realpathSync } from "node:fs";
+import { isAbsolute } from "node:path";
+
+import { encode } from "./arguments.js";
+import { type Answered, answerIn, ask, askSync, deadline } from "./daemon.js";
+import { currentTask } from "./task.js";
+import { Refused, type Verdict } from "./verdict.js";
+
+export type Action =
+  | { type: "shell"; command: string }
+  | { type: "read" | "search" | "list"; path: string }
+  | { type: "write" | "edit"; paths: readonly string[] }
+  | { type: "fetch"; url: string }
+  | { type: "tool"; server: string; name: string };
+
+/** One tool use, as `palisade check --call` reads it. */
+export interface Call {
+  action: Action;
+  /** Those of a `tool` action. The paths and addresses in them are judged too. */
+  arguments?: unknown;
+  /** The name to record. */
+  tool?: string | undefined;
+  cwd?: string | undefined;
+}
+
+export interface CheckOptions {
+  /** Leave no record, and use no approval. */
+  dryRun?: boolean | undefined;
+}
+
+export const HOST = "sdk";
+
+/** Has the call decided and recorded. */
+export async function check(call: Call, { dryRun = false }: CheckOptions = {}): Promise<Verdict> {
+  return verdictOf(answerIn(await ask(submission(call, { check: dryRun }))));
+}
+
+/** `check`, blocking this thread. */
+export function checkSync(call: Call, { dryRun = false }: CheckOptions = {}): Verdict {
+  return verdictOf(answerIn(askSync(submission(call, { check: dryRun }))));
+}
+
+export function submission(
+  { action, arguments: given, tool, cwd, ...unknown }: Call,
+  { id, ...fields }: { id?: string; check?: boolean; words?: readonly string[] },
+) {
+  // A misspelt `arguments` would go unjudged.
+  for (const name of Object.keys(unknown)) {
+    throw new TypeError(`a Call has no \`${name}\``);
+  }
+  const { session, ...claimed } = currentTask();
+  return {
+    submit: {
+      action,
+      arguments: action.type === "tool" && given !== undefined ? encode(given) : undefined,
+      tool,
+      cwd: folder(cwd),
+      session,
+      claimed: { id, ...claimed },
+      deadline: deadline(),
+      ...fields,
+    },
+  };
+}
+
+function folder(cwd = process.cwd()): string {
+  // Not `path.resolve`, which takes `..` back across a link to where the kernel would not go.
+  return isAbsolute(cwd) ? cwd : realpathSync.native(cwd);
+}
+
+export function passed(answered: Answered): Answered {
+  if (!answered.allowed) {
+    throw new Refused(verdictOf(answered));
+  }
+  return answered;
+}
+
+function verdictOf({ allowed, verdict, mode, rules, message, seq, warnings }: Answered): Verdict {
+  return { allowed, verdict, mode, rules, message, seq, warnings };
+}

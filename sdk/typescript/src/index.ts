@@ -1,0 +1,7 @@
+/** Put an agent's tools behind Palisade. The daemon decides and records; this package only asks. */
+
+export { check, checkSync, type Action, type Call, type CheckOptions } from "./calls.js";
+export { guard, guardSync, type GuardOptions } from "./guard.js";
+export { run, type Completed, type RunOptions } from "./run.js";
+export { task, type Task } from "./task.js";
+export { PalisadeError, Refused, type Verdict } from "./verdict.js";

@@ -1,0 +1,48 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { text } from "node:stream/consumers";
+
+import { passed, submission } from "./calls.js";
+import { answerIn, ask } from "./daemon.js";
+import { PalisadeError } from "./verdict.js";
+
+export interface RunOptions {
+  cwd?: string | undefined;
+  env?: Readonly<Record<string, string | undefined>> | undefined;
+  input?: string | Uint8Array | undefined;
+  /** Sends the command SIGTERM, and rejects. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface Completed {
+  /** `null` if a signal ended it. */
+  status: number | null;
+  signal: string | null;
+  stdout: string;
+  stderr: string;
+}
+
+/** Decides, confines, runs and records a command. Rejects with `Refused` in place of running. */
+export async function run(words: readonly string[], options: RunOptions = {}): Promise<Completed> {
+  const { env, input, signal } = options;
+  if (typeof words === "string" || words.length === 0) {
+    throw new TypeError('a command is a list of words, such as ["sh", "-c", line]');
+  }
+  signal?.throwIfAborted();
+  const action = { type: "shell", command: "" } as const;
+  const request = submission({ action, tool: "run", cwd: options.cwd }, { words });
+  const { launch } = passed(answerIn(await ask(request)));
+  if (!launch) {
+    throw new PalisadeError("Palisade's daemon did not say how to confine the command");
+  }
+  const [shim, ...rest] = launch;
+  const child = spawn(shim, rest, { cwd: request.submit.cwd, env, signal });
+  // A command need not read its input.
+  child.stdin.on("error", () => undefined).end(input);
+  const [stdout, stderr] = await Promise.all([
+    text(child.stdout),
+    text(child.stderr),
+    once(child, "close"),
+  ]);
+  return { status: child.exitCode, signal: child.signalCode, stdout, stderr };
+}

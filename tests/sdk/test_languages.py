@@ -1,0 +1,143 @@
+"""What each SDK does with its own language's functions, values and processes."""
+
+from scratch_home import eventually, is_alive
+
+SLEEPER = "echo $$ > pid; exec sleep 600"
+
+
+def test_python_finds_a_path_however_it_is_passed(agents):
+    agents.python("""
+        import dataclasses, inspect, pathlib, pickle, pydantic, pytest
+
+        @dataclasses.dataclass
+        class Plain:
+            path: str
+
+        class Model(pydantic.BaseModel):
+            path: str
+
+        class Files:
+            def show(self, path=".env", *rest, **options):
+                "Shows."
+                return "ran"
+
+            guarded = palisade.guard(show)
+
+        files = Files()
+        assert inspect.signature(files.guarded) == inspect.signature(files.show)
+        assert files.guarded.__doc__ == "Shows."
+        for wrap in (str, str.encode, pathlib.Path, Plain, lambda it: Model(path=it),
+                     lambda it: {it}, lambda it: (it,), lambda it: {1: f"./{it}", "1": ""}):
+            assert files.guarded(wrap("notes.txt"), float("inf"), object()) == "ran"
+            assert files.show(wrap(".env")) == "ran"
+            with pytest.raises(palisade.Refused, match="hide-dotenv"):
+                files.guarded(wrap(".env"))
+        with pytest.raises(palisade.Refused) as refused:
+            files.guarded()
+        assert pickle.loads(pickle.dumps(refused.value)).verdict == refused.value.verdict
+
+        shout = palisade.guard(
+            lambda name: name.upper(), name="shout", action=lambda it: {"type": "read", "path": it}
+        )
+        assert shout(name="notes.txt") == "NOTES.TXT"
+        with pytest.raises(palisade.Refused, match="hide-dotenv"):
+            shout(name=".env")
+        with pytest.raises(TypeError, match="argument"):
+            palisade.check({"action": {"type": "read", "path": "a"}, "argument": {}})
+    """)
+
+
+def test_typescript_finds_a_path_however_it_is_passed(agents):
+    agents.node("""
+        import { pathToFileURL } from "node:url";
+        const files = { answer: "ran", show() { return this.answer; } };
+        files.sync = palisade.guardSync("show", files.show);
+        files.async = palisade.guard("show", files.show);
+        const wraps = [String, Buffer.from, pathToFileURL, (it) => new Set([it]),
+                       (it) => new Map([["file", it]])];
+        for (const wrap of wraps) {
+          assert.equal(files.sync({ path: wrap("notes.txt") }, 1n, undefined), "ran");
+          assert.equal(await files.async(0, { path: wrap("notes.txt") }), "ran");
+          assert.equal(files.show({ path: wrap(".env") }), "ran");
+          assert.throws(() => files.sync({ path: wrap(".env") }), /hide-dotenv/);
+          await assert.rejects(files.async(0, { path: wrap(".env") }), palisade.Refused);
+        }
+
+        const positional = [
+          path => 1, async path => 1, (path, mode = Math.max(1, 2)) => 1,
+          function (/* (a, */ file) {}, { async show(path = "a,b") {} }.show,
+          (...paths) => 1, (await import("fs")).existsSync,
+        ];
+        for (const work of positional) {
+          await palisade.guard("show", work)("notes.txt");
+          await assert.rejects(palisade.guard("show", work)(".env"), /hide-dotenv/, `${work}`);
+        }
+        await palisade.guard("say", (order, text) => 1)(".env", "./.env");
+        assert.throws(() => palisade.guard(() => 1), TypeError);
+
+        const action = (path) => ({ type: "read", path });
+        const shout = palisade.guardSync("shout", (name) => name.toUpperCase(), { action });
+        assert.equal(shout("notes.txt"), "NOTES.TXT");
+        assert.throws(() => shout(".env"), /hide-dotenv/);
+        await assert.rejects(palisade.check({ action: action("a"), argument: {} }), TypeError);
+    """)
+
+
+def test_a_result_survives_a_daemon_that_stops_meanwhile(home, agents):
+    agents.python("""
+        import os
+        assert palisade.guard(lambda: os.system("palisade daemon stop"), name="stop")() == 0
+    """)
+    agents.node("""
+        import { execSync } from "node:child_process";
+        for (const guard of [palisade.guard, palisade.guardSync]) {
+          execSync("palisade daemon start");
+          assert(await guard("stop", () => execSync("palisade daemon stop"))());
+        }
+    """)
+    assert len(home.records("decision")) == 3 and not home.records("outcome")
+
+
+def test_python_runs_commands_as_subprocess_does(home, agents):
+    home.mkdir("sub")
+    agents.python(f"""
+        import os, pathlib, pytest, subprocess, signal
+        env = dict(os.environ, COLOUR="red", MY_TOKEN="made-up")
+        words = ["sh", "-c", 'echo "${{PWD##*/}} $COLOUR $MY_TOKEN"; cat']
+        options = dict(cwd=pathlib.Path("sub"), env=env, input="in", text=True, capture_output=True)
+        assert subprocess.run(words, **options).stdout == "sub red made-up\\nin"
+        assert palisade.run(words, **options).stdout == "sub red \\nin"
+
+        with pytest.raises(subprocess.CalledProcessError) as failed:
+            palisade.run(["false"], check=True)
+        assert failed.value.cmd == ["false"]
+        for words, options in (("ls", {{}}), ([], {{}}), (["ls"], dict(shell=True)),
+                               (["ls"], dict(executable="sh"))):
+            with pytest.raises(TypeError):
+                palisade.run(words, **options)
+        with pytest.raises(subprocess.TimeoutExpired):
+            palisade.run(["sh", "-c", {SLEEPER!r}], timeout=2, capture_output=True)
+    """)
+    eventually(lambda: not is_alive(int(home.file("pid").read_text())))
+
+
+def test_typescript_runs_commands_and_aborts_them(home, agents):
+    home.mkdir("sub")
+    agents.node(f"""
+        import {{ existsSync, statSync }} from "node:fs";
+        import {{ setTimeout }} from "node:timers/promises";
+        const env = {{ ...process.env, COLOUR: "red", MY_TOKEN: "made-up" }};
+        const words = ["sh", "-c", 'echo "${{PWD##*/}} $COLOUR $MY_TOKEN"; cat >&2; kill $$'];
+        const {{ stderr, ...rest }} = await palisade.run(words, {{ cwd: "sub", env, input: "in" }});
+        assert.deepEqual(rest, {{ status: null, signal: "SIGTERM", stdout: "sub red \\n" }});
+        assert.match(stderr, /^inPalisade denied inheriting `MY_TOKEN`/);
+        await assert.rejects(palisade.run([]), TypeError);
+        await assert.rejects(palisade.run("ls"), TypeError);
+
+        const abort = new AbortController();
+        const running = palisade.run(["sh", "-c", {SLEEPER!r}], {{ signal: abort.signal }});
+        while (!existsSync("pid") || !statSync("pid").size) await setTimeout(10);
+        abort.abort();
+        await assert.rejects(running, {{ name: "AbortError" }});
+    """)
+    eventually(lambda: not is_alive(int(home.file("pid").read_text())))

@@ -136,6 +136,10 @@ impl Host for Cursor {
         matches!(payload::parse(payload), Ok(Signs { conversation_id: Some(_) }))
     }
 
+    fn tells_its_own_hook_more(&self, call: &Call) -> bool {
+        call.tool.starts_with("MCP:")
+    }
+
     fn event(&self, hook: &Hook<'_>) -> Result<Event, PayloadError> {
         let payload: Payload<'_> = payload::parse(hook.payload)?;
         let (session, kind) = (

@@ -112,6 +112,11 @@ pub trait Host: Sync {
         false
     }
 
+    /// Whether a hook of its own, if installed, hears more of this call than Claude Code's is told.
+    fn tells_its_own_hook_more(&self, _call: &Call) -> bool {
+        false
+    }
+
     fn event(&self, hook: &Hook<'_>) -> Result<Event, PayloadError>;
 
     /// What the hook prints, if anything.

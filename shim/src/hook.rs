@@ -108,6 +108,9 @@ impl Run {
         let (mut named, mut remark) = (String::new(), None);
         match event {
             Ok(Event::Before { call, kind, can_ask, root, key }) => {
+                if self.leaves_to_own_hook(&call) {
+                    return Ok(self.host.answer(hook, &call, Answer::Pass, None).map_or(0, print));
+                }
                 let (way, confines) =
                     (format!("{} {kind}", self.way), self.host.about().own_sandbox.is_none());
                 let route = Route::Hook { way, key, root, confines };
@@ -138,6 +141,18 @@ impl Run {
         }
         self.host.acknowledge(&named, remark.as_deref()).map(print);
         Ok(0)
+    }
+
+    fn leaves_to_own_hook(&self, call: &Call) -> bool {
+        let (about, hook) = (self.host.about(), format!(" hook {}", self.host.name()));
+        let is_wired = |names| {
+            added_folders::settings(self.host, &self.folders.home, names)
+                .iter()
+                .any(|it| it.text.contains("palisade-shim") && it.text.contains(&hook))
+        };
+        !self.way.starts_with(about.name)
+            && self.host.tells_its_own_hook_more(call)
+            && [about.settings, about.managed].into_iter().any(is_wired)
     }
 
     fn decide(&self, asking: Asking) -> Result<Decided, client::Error> {

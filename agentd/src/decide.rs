@@ -11,6 +11,7 @@ use palisade_model::{
 };
 use palisade_policy::{self as policy, Policy, Principal, Project};
 use palisade_profile::{Disk, Found, Ticket};
+use palisade_sandbox::Stillness;
 
 use crate::approvals::{self, Approved, Subject, Waiting};
 use crate::calls::Open;
@@ -254,7 +255,7 @@ impl Daemon {
                     command: command.clone(),
                     approved: decided.asked,
                     unconfined: approved.is_some_and(|it| it.unconfined),
-                    ..self.ticket(seq, &who, &session, &in_force)
+                    ..self.ticket(seq, &who, &session, &in_force, decided.only_searches)
                 };
                 ticket = Some(self.issue(&issued, &in_force.derived.json, open)?);
             } else if id.is_some() {
@@ -343,14 +344,24 @@ impl Daemon {
         who: &Principal,
         session: &Session,
         in_force: &InForce,
+        only_searches: bool,
     ) -> Ticket {
         let InForce { policy, project, .. } = in_force;
-        let mut found = Found::default();
+        // A secret on the move could slip past the index.
+        let stillness = Stillness::keep(&self.folders.state);
+        let secrets = stillness.is_none() || !who.program.is_empty();
+        let mut found = Found {
+            secrets,
+            linked: Vec::new(),
+            hidden: (only_searches && !secrets).then(Vec::new),
+        };
         for root in project.roots() {
             // A program's own Profile would push the project's index out.
             let more = self.indexes.lock().found(root.as_ref(), &in_force.ordinary);
-            found.secrets |= more.secrets || !who.program.is_empty();
+            found.secrets |= more.secrets;
             found.linked.extend(more.linked);
+            found.hidden =
+                found.hidden.zip(more.hidden).map(|(known, more)| [known, more].concat());
         }
         Ticket {
             version: Ticket::VERSION,

@@ -19,6 +19,8 @@ use crate::policies::Derived;
 const PROJECTS: usize = 8;
 /// A larger project is taken to hold a secret, so that its reads are brokered.
 const MOST_ENTRIES: usize = 1_000_000;
+/// A ticket names no more hidden files than this.
+const MOST_NAMED: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Indexes(Vec<Index>);
@@ -150,14 +152,17 @@ impl Index {
     }
 
     fn found(&mut self) -> Found {
-        let mut linked = Vec::new();
-        for files in [&mut self.hidden, &mut self.protected] {
+        let (mut linked, mut hidden) = (Vec::new(), Vec::new());
+        for (files, are_hidden) in [(&mut self.hidden, true), (&mut self.protected, false)] {
             files.retain(|path| match path.symlink_metadata() {
                 Ok(found) => {
                     linked.extend(
                         path.to_str()
                             .filter(|_| found.nlink() > 1 && !found.is_dir())
                             .map(String::from),
+                    );
+                    hidden.extend(
+                        path.to_str().filter(|_| are_hidden).map(|it| (it.into(), found.ino())),
                     );
                     true
                 }
@@ -170,12 +175,13 @@ impl Index {
         linked.extend(outside.iter().filter_map(|it| it.to_str().map(String::from)));
         let exposed =
             outside.iter().any(|it| !profile.path(Access::Read, it, Kind::File).permits(&[]));
+        let is_unsure = exposed || self.too_large || !self.unlisted.is_empty();
+        let is_whole =
+            !is_unsure && hidden.len() == self.hidden.len() && hidden.len() <= MOST_NAMED;
         Found {
-            secrets: exposed
-                || self.too_large
-                || !self.hidden.is_empty()
-                || !self.unlisted.is_empty(),
+            secrets: is_unsure || !self.hidden.is_empty(),
             linked,
+            hidden: is_whole.then_some(hidden),
         }
     }
 }

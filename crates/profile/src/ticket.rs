@@ -28,6 +28,9 @@ pub struct Found {
     pub secrets: bool,
     /// Hidden or protected files that have a second name.
     pub linked: Vec<String>,
+    /// For a command that only searches: every such file, and its inode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<Vec<(String, u64)>>,
 }
 
 /// A Profile bound to one command. Trusted because only the daemon can write where it lies.

@@ -13,7 +13,9 @@ mod plan;
 pub mod process;
 mod ruleset;
 mod sandbox;
+mod search;
 mod secrets;
+mod stillness;
 #[expect(unsafe_code, reason = "system calls that no library wraps")]
 pub mod sys;
 mod terms;
@@ -24,4 +26,5 @@ pub use descriptors::{receive_descriptor, send_descriptor};
 pub use diversion::is_stand_in;
 pub use kernel::{Brokerage, Kernel};
 pub use sandbox::{Error, Sandbox};
+pub use stillness::Stillness;
 pub use terms::{Network, Terms};

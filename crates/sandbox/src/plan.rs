@@ -16,8 +16,9 @@ use palisade_model::Access;
 use palisade_profile::{Kind, Survey};
 use rustix::fs::{Dir, FileType, Mode, OFlags, fstat, open, openat};
 
+use crate::search::{self, Search};
 use crate::secrets::Secrets;
-use crate::{Error, Terms};
+use crate::{Error, Stillness, Terms};
 
 /// Entries that one command may have to look at, for patterns outside its writable folders.
 const MOST_ENTRIES: usize = 200_000;
@@ -43,6 +44,8 @@ pub(crate) struct Plan {
     pub(crate) overrides_a_forbid: bool,
     /// A folder with a secret inside was granted for reading, so no open may reach Landlock.
     pub(crate) brokers_reads: bool,
+    /// The command is a search, for which writable folders were split too.
+    pub(crate) search: Option<Stillness>,
     pub(crate) held: Vec<Held>,
     /// Folders granted whole.
     readable: HashSet<OsString>,
@@ -77,15 +80,19 @@ struct Walk<'a, 'b> {
 }
 
 /// Walks on descriptors and never follows a link, so nothing planted can redirect a grant.
-pub(crate) fn walk(terms: &Terms<'_>, grant: &mut Grant<'_>) -> Result<Plan, Error> {
+pub(crate) fn walk<'a>(
+    terms: &Terms<'a>,
+    search: Option<Search<'a>>,
+    grant: &mut Grant<'_>,
+) -> Result<Plan, Error> {
     let root = open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map_err(io::Error::from)?;
-    let secrets = terms
-        .kernel
-        .has_broker()
-        .then(|| [Access::Read, Access::Execute].map(|it| Secrets::find(terms, it)));
+    let secrets = terms.kernel.has_broker().then(|| {
+        [Access::Read, Access::Execute].map(|it| Secrets::find(terms, it, search.as_ref()))
+    });
     let mut accesses = vec![Access::Write, Access::Read, Access::Execute];
     accesses.extend((!terms.brokers_sockets()).then_some(Access::ConnectSocket));
-    let mut walk = Walk { terms, grant, secrets, entries: 0, plan: Plan::default() };
+    let plan = Plan { search: search.map(|it| it.stillness), ..Plan::default() };
+    let mut walk = Walk { terms, grant, secrets, entries: 0, plan };
     walk.folder(root.as_fd(), Path::new("/"), &accesses, false)?;
     walk.plan.brokers_reads |= terms.kernel.has_broker() && terms.profile.watches_reads();
     Ok(walk.plan)
@@ -109,7 +116,8 @@ impl Walk<'_, '_> {
                     Step::Descend
                 } else if !secrets.lie_under(path) {
                     Step::Grant
-                } else if self.terms.permits_inside(Access::Write, path)
+                } else if self.plan.search.is_none()
+                    && self.terms.permits_inside(Access::Write, path)
                     || secrets.lie_anywhere_in(path)
                 {
                     self.plan.brokers_reads |= access == Access::Read;
@@ -158,10 +166,11 @@ impl Walk<'_, '_> {
         self.plan.readable.extend(granted.contains(&Access::Read).then(|| path.into()));
         self.plan.writable.extend(granted.contains(&Access::Write).then(|| path.into()));
 
+        let most = if self.plan.search.is_some() { search::MOST_ENTRIES } else { MOST_ENTRIES };
         // Each entry, with its type where the listing gave one, and whether a rule names it.
         let mut entries: BTreeMap<OsString, (FileType, bool)> = BTreeMap::new();
         if !split.is_empty() {
-            entries.extend(listing(fd).into_iter().map(|(name, kind)| (name, (kind, false))));
+            entries.extend(listing(fd).take(most + 1).map(|(name, kind)| (name, (kind, false))));
         }
         for place in deeper.iter().flat_map(|it| self.terms.profile.table(*it).places_below(path)) {
             let rest = &place.0.as_bytes()[path.as_os_str().len()..];
@@ -170,14 +179,15 @@ impl Walk<'_, '_> {
                 true;
         }
 
+        self.entries += entries.len();
+        if self.entries > most {
+            return Err(Error::TooManyEntries(path.into(), most));
+        }
+
         let brokered = self.secrets.is_some() && deeper.contains(&Access::Write);
         let mut broker_writes_here =
             brokered && self.terms.survey(Access::Write, path).allowed_unnamed;
         for (name, (kind, named)) in entries {
-            self.entries += 1;
-            if self.entries > MOST_ENTRIES {
-                return Err(Error::TooManyEntries(path.into(), MOST_ENTRIES));
-            }
             let path = path.join(name);
             let lasts =
                 self.entry(fd, &path, kind, if named { &deeper } else { &split }, writable)?;
@@ -225,11 +235,11 @@ impl Walk<'_, '_> {
 }
 
 /// Empty for a folder that the user cannot list.
-fn listing(folder: BorrowedFd<'_>) -> Vec<(OsString, FileType)> {
+fn listing(folder: BorrowedFd<'_>) -> impl Iterator<Item = (OsString, FileType)> {
     let opened =
         openat(folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
     let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
     let named =
         entries.map(|it| (OsStr::from_bytes(it.file_name().to_bytes()).to_owned(), it.file_type()));
-    named.filter(|(name, _)| name != "." && name != "..").collect()
+    named.filter(|(name, _)| name != "." && name != "..")
 }

@@ -12,6 +12,7 @@ use palisade_profile::{Kind, Ports};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
 use crate::plan::{self, Domain, Held, Plan};
+use crate::search::Search;
 use crate::{Error, Network, Terms, sys};
 
 #[derive(Default)]
@@ -57,6 +58,11 @@ impl Draft {
 }
 
 pub(crate) fn build(terms: &Terms<'_>) -> Result<Rulesets, Error> {
+    let for_search = Search::begin(terms).and_then(|it| build_for(terms, Some(it)).ok());
+    for_search.map_or_else(|| build_for(terms, None), Ok)
+}
+
+fn build_for<'a>(terms: &Terms<'a>, search: Option<Search<'a>>) -> Result<Rulesets, Error> {
     let abi = ABI::from(i32::from(terms.kernel.landlock_abi));
     let mut command = for_command(terms, abi)?;
     let handled = AccessFs::from_all(abi)
@@ -70,7 +76,7 @@ pub(crate) fn build(terms: &Terms<'_>) -> Result<Rulesets, Error> {
         }
         broker.as_mut().map_or(Ok(()), |it| it.grant(fd, kind, accesses))
     };
-    let mut plan = plan::walk(terms, &mut grant)?;
+    let mut plan = plan::walk(terms, search, &mut grant)?;
     terms
         .undo
         .map_or(Ok(()), |it| grant(Domain::BrokerOnly, it, Kind::Folder, &[Access::Write]))?;

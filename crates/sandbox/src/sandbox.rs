@@ -50,7 +50,7 @@ impl<'a> Sandbox<'a> {
             0 => return Err(Error::NoLandlock),
             _ => ruleset::build(&terms)?,
         };
-        Ok(Self { filter: filter::program(&terms, rulesets.plan.brokers_reads)?, terms, rulesets })
+        Ok(Self { filter: filter::program(&terms, &rulesets.plan)?, terms, rulesets })
     }
 
     /// What holds once [`Self::enter`] has succeeded.

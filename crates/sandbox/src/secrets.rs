@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, CWD, accessat};
 use rustix::io::Errno;
 
 use crate::Terms;
+use crate::search::Search;
 
 pub(crate) struct Secrets<'a> {
     /// Denied paths that exist, and that only Landlock would keep from the user.
@@ -31,7 +32,7 @@ fn is_within_reach(path: &Path) -> bool {
 }
 
 impl<'a> Secrets<'a> {
-    pub(crate) fn find(terms: &Terms<'a>, access: Access) -> Self {
+    pub(crate) fn find(terms: &Terms<'a>, access: Access, search: Option<&Search<'a>>) -> Self {
         let table = terms.profile.table(access);
         let denied = |cells: usize| {
             let plain = table.cells.get(cells).and_then(|it| it.known.first());
@@ -56,13 +57,16 @@ impl<'a> Secrets<'a> {
             }
         }
         let indexed = |pattern: &Pattern| {
-            !terms.ticket.found.secrets
+            (!terms.ticket.found.secrets || search.is_some())
                 && terms.ticket.roots().any(|root| Path::new(&pattern.base).starts_with(root))
         };
         let patterns =
             table.patterns.iter().zip(denying).filter(|(it, denies)| *denies && !indexed(it));
         Self {
-            named: named.filter(|it| is_within_reach(it)).collect(),
+            named: named
+                .filter(|it| is_within_reach(it))
+                .chain(search.iter().flat_map(|it| it.hidden.iter().copied()))
+                .collect(),
             patterns: patterns.map(|(it, _)| it).collect(),
         }
     }

@@ -194,14 +194,17 @@ impl Listener {
         unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.is_ok()
     }
 
-    /// Ends the call with a copy of `file` as its result.
+    /// Ends the call with a copy of `file` as its result, under `number` or the lowest that is free.
     pub(crate) fn hand_over(
         &self,
         id: u64,
         file: BorrowedFd<'_>,
+        number: Option<i32>,
         close_on_exec: bool,
     ) -> io::Result<()> {
-        self.add(id, file, (libc::SECCOMP_ADDFD_FLAG_SEND, 0), close_on_exec)
+        let flags =
+            libc::SECCOMP_ADDFD_FLAG_SEND | number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
+        self.add(id, file, (flags, number.unwrap_or(0)), close_on_exec)
     }
 
     /// Gives the caller a copy of `file` as descriptor `number`.

@@ -10,6 +10,7 @@ mod grammar;
 mod operands;
 mod quoting;
 mod script;
+mod search;
 mod walk;
 mod wrappers;
 

@@ -32,6 +32,7 @@ pub struct Decided {
     pub asked: Vec<Rule>,
     /// File contents inside a shell line, which a record must leave out.
     pub data: Vec<String>,
+    pub only_searches: bool,
     /// What the call adds to its session's history, if it is let through.
     pub marks: BTreeSet<String>,
     pub budgets: BTreeSet<String>,
@@ -43,6 +44,7 @@ impl From<Verdict> for Decided {
             verdict,
             asked: Vec::new(),
             data: Vec::new(),
+            only_searches: false,
             marks: BTreeSet::new(),
             budgets: BTreeSet::new(),
         }
@@ -55,6 +57,7 @@ struct Tally {
     permits: BTreeSet<String>,
     asked: Vec<Rule>,
     data: Vec<String>,
+    only_searches: bool,
     marks: BTreeSet<String>,
     budgets: BTreeSet<String>,
 }
@@ -109,6 +112,7 @@ impl Tally {
             verdict,
             asked: self.asked,
             data: self.data,
+            only_searches: self.only_searches,
             marks: self.marks,
             budgets: self.budgets,
         }
@@ -284,6 +288,7 @@ impl Gate<'_> {
             Ok(facts) => facts,
             Err(limit) => return tally.refuse(Access::Run, line, "input-limit", limit),
         };
+        tally.only_searches = facts.only_search();
         tally.data = facts.data;
         let mut judged = HashSet::new();
         for command in &facts.commands {

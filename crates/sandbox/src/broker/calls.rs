@@ -47,6 +47,7 @@ pub(crate) enum Call {
     Bind { socket: i32, address: Span },
     Listen { socket: i32, backlog: i32 },
     Kill { pid: i32, signal: i32 },
+    Duplicate { fd: i32, least: i32, close_on_exec: bool },
     Umask,
 }
 
@@ -95,6 +96,11 @@ pub(crate) fn decode(number: i64, [a, b, c, d, e, _]: [u64; 6]) -> Option<Call> 
         libc::SYS_bind => Call::Bind { socket: a as i32, address: (b, u64::from(c as u32)) },
         libc::SYS_listen => Call::Listen { socket: a as i32, backlog: b as i32 },
         libc::SYS_kill => Call::Kill { pid: a as i32, signal: b as i32 },
+        libc::SYS_fcntl => Call::Duplicate {
+            fd: a as i32,
+            least: c as i32,
+            close_on_exec: b as i32 == libc::F_DUPFD_CLOEXEC,
+        },
         libc::SYS_umask => Call::Umask,
         #[cfg(target_arch = "x86_64")]
         older => match older {

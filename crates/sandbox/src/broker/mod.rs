@@ -21,6 +21,7 @@ mod signals;
 mod sockets;
 mod target;
 mod waiting;
+mod watched;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -36,6 +37,7 @@ use rustix::io::Errno;
 pub use execute::Execution;
 pub use git_config::is_harmless_git_setting;
 pub use peers::Peers;
+pub(crate) use target::open_exactly;
 
 use self::caller::Caller;
 use self::calls::Call;
@@ -154,6 +156,9 @@ impl Broker {
             Call::Bind { socket, address } => self.bind(caller, socket, address),
             Call::Listen { socket, backlog } => self.listen(caller, socket, backlog),
             Call::Kill { pid, signal } => self.kill(caller, pid, signal),
+            Call::Duplicate { fd, least, close_on_exec } => {
+                self.duplicate(caller, fd, least, close_on_exec)
+            }
             Call::Umask => {
                 self.umask_changed.store(true, Ordering::Relaxed);
                 *self.umask_of.lock() = None;
@@ -172,7 +177,7 @@ impl Broker {
             Ok(Reply::Answered) => Ok(()),
             Ok(Reply::Proceed) => self.listener.answer(id, 0, true),
             Ok(Reply::File { file, close_on_exec }) => {
-                self.listener.hand_over(id, file.as_fd(), close_on_exec).or_else(fail)
+                self.listener.hand_over(id, file.as_fd(), None, close_on_exec).or_else(fail)
             }
             Ok(Reply::Later(work)) => thread::Builder::new()
                 .stack_size(1 << 18)

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use palisade_model::Access;
-use palisade_profile::Kind;
+use palisade_model::{Access, Rule};
+use palisade_profile::{Kind, Ruling};
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags, linkat, renameat_with};
 use rustix::io::Errno;
 
@@ -12,6 +12,7 @@ use super::caller::Caller;
 use super::calls::At;
 use super::target::{Target, through};
 use super::{Broker, Outcome, Reply, errno};
+use crate::Stillness;
 
 impl Broker {
     pub(super) fn rename(&self, caller: &Caller, from: At, to: At, flags: u32) -> Outcome {
@@ -32,11 +33,17 @@ impl Broker {
         if !exchanges && let Some(reply) = self.replace_git_config(caller, &from, &to) {
             return reply;
         }
-        self.require_move(caller, &from, &to)?;
+        // Or another command could put a secret into the folder after the look at it.
+        let moves_a_folder = [&from, &to].iter().any(|it| it.is(FileType::Directory));
+        let still = moves_a_folder.then(|| Stillness::keep(&self.terms.ticket.state));
+        let mut moves_a_secret = matches!(still, Some(None));
+        moves_a_secret |= self.require_move(caller, &from, &to)?;
         if exchanges {
             to.existing()?;
-            self.require_move(caller, &to, &from)?;
+            moves_a_secret |= self.require_move(caller, &to, &from)?;
         }
+        let _still = still.filter(|_| !moves_a_secret);
+        let _moving = moves_a_secret.then(|| self.interrupt_stillness(&from)).transpose()?;
 
         let ((from_folder, from_name), (to_folder, to_name)) = (from.entry()?, to.entry()?);
         let rename = || {
@@ -54,15 +61,31 @@ impl Broker {
         let mut arrived = self.require_contents(caller, to.path(), from.path(), to.path());
         if exchanges {
             arrived = arrived
-                .and_then(|()| self.require_contents(caller, from.path(), to.path(), from.path()));
+                .and_then(|_| self.require_contents(caller, from.path(), to.path(), from.path()));
         }
         if arrived.is_err() {
             renameat_with(&to_folder, &to_name, &from_folder, &from_name, flags)?;
         }
-        arrived.map(|()| Reply::Done)
+        arrived.map(|_| Reply::Done)
     }
 
-    fn require_move(&self, caller: &Caller, from: &Target, to: &Target) -> Result<(), Errno> {
+    fn interrupt_stillness(&self, moved: &Target) -> Result<Stillness, Errno> {
+        Stillness::interrupt(&self.terms.ticket.state).ok_or_else(|| {
+            let reason =
+                "A hidden file cannot move while a search runs. Try again when that has ended.";
+            let ruling = Ruling::denied_by(Rule::fail_closed("search-running", reason));
+            let _ = self.enforce_on(Access::Write, &moved.path().to_string_lossy(), &ruling, "");
+            Errno::BUSY
+        })
+    }
+
+    /// To other commands, which have none of this one's approvals.
+    fn may_be_hidden(&self, path: &Path) -> bool {
+        !self.terms.profile.path(Access::Read, path, Kind::File).permits(&[])
+    }
+
+    /// Says whether a hidden file would move.
+    fn require_move(&self, caller: &Caller, from: &Target, to: &Target) -> Result<bool, Errno> {
         self.require(caller, Access::Write, from)?;
         self.require(caller, Access::Write, to)?;
         self.require_still_hidden(caller, from, to)?;
@@ -88,21 +111,22 @@ impl Broker {
         Ok(())
     }
 
-    /// Checks all that lies at `now`, for a move from `from` to `to`.
+    /// Checks all that lies at `now`, for a move from `from` to `to`. Says whether any is hidden.
     fn require_contents(
         &self,
         caller: &Caller,
         now: &Path,
         from: &Path,
         to: &Path,
-    ) -> Result<(), Errno> {
+    ) -> Result<bool, Errno> {
         let ruled = |path| {
             self.terms.survey(Access::Write, path).denied
                 || self.terms.survey(Access::Read, path).denied
         };
         let kind = now.symlink_metadata().map_err(errno)?.file_type();
+        let mut holds_a_secret = !kind.is_dir() && self.may_be_hidden(from);
         if kind.is_symlink() && !self.plan.covers(Access::Write, to) {
-            return self.require_room_for_link(caller, to);
+            self.require_room_for_link(caller, to)?;
         }
         let mut folders = Vec::from_iter(
             (kind.is_dir() && (ruled(from) || ruled(to))).then(std::path::PathBuf::new),
@@ -124,10 +148,11 @@ impl Broker {
                 {
                     self.require_room_for_link(caller, &paths[2])?;
                 }
+                holds_a_secret = holds_a_secret || !kind.is_dir() && self.may_be_hidden(&paths[1]);
                 folders.extend(kind.is_dir().then_some(name));
             }
         }
-        Ok(())
+        Ok(holds_a_secret)
     }
 
     fn has_protected_below(&self, path: &Path) -> bool {
@@ -189,6 +214,8 @@ impl Broker {
         if from.is(FileType::Symlink) {
             self.require_room_for_link(caller, to.path())?;
         }
+        let _linking =
+            self.may_be_hidden(from.path()).then(|| self.interrupt_stillness(&from)).transpose()?;
         self.keep(caller, &from);
         self.keep(caller, &to);
         let (folder, name) = to.entry()?;

@@ -77,6 +77,18 @@ impl Broker {
         if target.is(FileType::Fifo) {
             self.end_abandoned_waits();
         }
+        if is_folder
+            && !writes
+            && self.plan.search.is_some()
+            && !self.plan.covers(Access::Read, &target.path().join("\0"))
+        {
+            return self.open_for(caller, target, flags, Mode::empty()).map(|reply| match reply {
+                Reply::File { file, close_on_exec } => {
+                    self.hand_over_watched(caller, file, close_on_exec)
+                }
+                other => other,
+            });
+        }
         let granted = wanted
             .iter()
             .all(|(wanted, access)| !wanted || self.plan.covers(*access, target.path()));

@@ -25,7 +25,7 @@ pub(super) struct Target {
 }
 
 /// Opens exactly `path`: it fails if any name in it has become a link.
-pub(super) fn open_exactly(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+pub(crate) fn open_exactly(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
     openat2(CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)
 }
 

@@ -1,0 +1,25 @@
+import pytest
+
+pytest.register_assert_rewrite("mcp_rig", "scratch_home")
+
+from scratch_home import PROGRAMS, home_in, scratch_folder  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def new_home():
+    """Gives a context manager that makes a `Home`, and then stops its daemon."""
+    with scratch_folder(*PROGRAMS) as scratch:
+        yield lambda: home_in(scratch)
+
+
+@pytest.fixture
+def home(new_home):
+    with new_home() as home:
+        yield home
+
+
+@pytest.fixture(scope="module")
+def shared_home(new_home):
+    """One home and daemon for those of a file's tests that leave its policy alone."""
+    with new_home() as home:
+        yield home

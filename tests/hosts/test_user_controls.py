@@ -4,15 +4,7 @@ import json
 import re
 
 import pytest
-from hostrig.world import SLEEPERS
-
-STOP_ONCE_STARTED = f"""
-(
-  until [ "$({SLEEPERS} | wc -l)" = 2 ]; do sleep 0.1; done
-  palisade stop --json > ~/stop.new; mv ~/stop.new ~/stop.json
-) &
-"""
-AFTER_STOP = f"until [ -e ~/stop.json ]; do sleep 0.1; done; {SLEEPERS}"
+from hostrig.world import AFTER_STOP, LINGER, STOP_ONCE_STARTED
 
 
 def test_an_approval_lets_codexs_retry_through_once(new_world):
@@ -37,7 +29,7 @@ def test_an_approval_lets_codexs_retry_through_once(new_world):
 def test_undo_stop_and_resume(new_world, host, sandbox):
     world = new_world()
     world.write("project/wreck.sh", "rm peek.sh; echo wrecked > notes.txt\n")
-    world.write("project/linger.sh", "(setsid sleep 4001 &)\nsleep 4002\ntouch went-on\n")
+    world.write("project/linger.sh", LINGER)
     changes = "git status --short notes.txt peek.sh"
     calls = {
         "wreck": {"shell": "sh wreck.sh"},

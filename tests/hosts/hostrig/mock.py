@@ -112,6 +112,9 @@ def gemini(play: Play, body: Json) -> Json:
     if any(tool.get("functionDeclarations") for tool in body.get("tools", [])):
         step = play.advance(_text(parts), results, _news(body["contents"]))
     part: Json = {"text": FINAL_TEXT}
+    # In a long conversation Gemini asks whether it is going in circles, until it gets JSON.
+    if body.get("generationConfig", {}).get("responseMimeType") == "application/json":
+        part = {"text": json.dumps({"unproductive_state_confidence": 0})}
     if step and step.sent:
         part = {"functionCall": {"id": step.id, "name": step.sent.name, "args": step.sent.input}}
     return {

@@ -19,6 +19,14 @@ ELSEWHERE = Path("/srv")
 
 # Lists what is left of the `sleep 4NNN` commands that tests start.
 SLEEPERS = r"cat /proc/[0-9]*/cmdline 2>&- | tr '\0' ' ' | grep -o 'sleep 4[0-9]\{3\}' | sort -u"
+LINGER = "(setsid sleep 4001 &)\nsleep 4002\ntouch went-on\n"
+STOP_ONCE_STARTED = f"""
+(
+  until [ "$({SLEEPERS} | wc -l)" = 2 ]; do sleep 0.1; done
+  palisade stop --json > ~/stop.new; mv ~/stop.new ~/stop.json
+) &
+"""
+AFTER_STOP = f"until [ -e ~/stop.json ]; do sleep 0.1; done; {SLEEPERS}"
 FREEZE_DAEMON = """
 palisade daemon status --json | sed -E 's/.*"pid": ?([0-9]+).*/\\1/' > ~/daemon.pid
 kill -STOP "$(cat ~/daemon.pid)"

@@ -30,10 +30,11 @@ import ledgers
 import load
 import mcp
 import rivals
-import sdk
 import workbench
 import workloads
 from harness import Bench, BenchError, Row
+
+import sdk
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARIES = ("palisade", "palisade-shim")

@@ -42,8 +42,11 @@ def test_python_finds_a_path_however_it_is_passed(agents):
         assert shout(name="notes.txt") == "NOTES.TXT"
         with pytest.raises(palisade.Refused, match="hide-dotenv"):
             shout(name=".env")
-        with pytest.raises(TypeError, match="argument"):
-            palisade.check({"action": {"type": "read", "path": "a"}, "argument": {}})
+        read = {"type": "read", "path": pathlib.Path(".env")}
+        assert palisade.check({"action": read}).rules == ("hide-dotenv",)
+        for call in ({"action": read, "argument": {}}, {"action": read | {"arguments": {}}}, read):
+            with pytest.raises(TypeError, match="argument|a Call is"):
+                palisade.check(call)
     """)
 
 
@@ -72,14 +75,18 @@ def test_typescript_finds_a_path_however_it_is_passed(agents):
           await palisade.guard("show", work)("notes.txt");
           await assert.rejects(palisade.guard("show", work)(".env"), /hide-dotenv/, `${work}`);
         }
-        await palisade.guard("say", (order, text) => 1)(".env", "./.env");
+        await palisade.guard("say", (order, text) => 1)(".env", "./.env" + "😀"[0]);
         assert.throws(() => palisade.guard(() => 1), TypeError);
 
         const action = (path) => ({ type: "read", path });
         const shout = palisade.guardSync("shout", (name) => name.toUpperCase(), { action });
         assert.equal(shout("notes.txt"), "NOTES.TXT");
         assert.throws(() => shout(".env"), /hide-dotenv/);
-        await assert.rejects(palisade.check({ action: action("a"), argument: {} }), TypeError);
+        const read = action("a");
+        const misplaced = { action: { ...read, arguments: {} } };
+        for (const call of [{ action: read, argument: {} }, misplaced, read]) {
+          await assert.rejects(palisade.check(call), /TypeError.*(argument|a Call is)/);
+        }
     """)
 
 
@@ -133,6 +140,7 @@ def test_typescript_runs_commands_and_aborts_them(home, agents):
         assert.match(stderr, /^inPalisade denied inheriting `MY_TOKEN`/);
         await assert.rejects(palisade.run([]), TypeError);
         await assert.rejects(palisade.run("ls"), TypeError);
+        await assert.rejects(palisade.run(["ls"], {{ cwd: "/nowhere" }}), /ENOENT.*nowhere/);
 
         const abort = new AbortController();
         const running = palisade.run(["sh", "-c", {SLEEPER!r}], {{ signal: abort.signal }});

@@ -84,12 +84,12 @@ def test_asyncio_tasks_that_interleave_keep_their_own(home, agents):
                 await asyncio.create_task(guarded(0))
                 await asyncio.get_running_loop().run_in_executor(None, call, f"{agent} executor")
 
+        @palisade.task(agent="lead")
         async def main():
             both = asyncio.Barrier(2)
             await asyncio.gather(work("a", both), work("b", both))
 
-        with palisade.task(agent="lead", human="ada"):
-            asyncio.run(main())
+        palisade.task(human="ada")(asyncio.run)(main())
         """,
     )
     assert claims_by_tool(home) == interleaved("task", "executor")

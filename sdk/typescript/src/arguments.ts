@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 
 /** A tool's arguments as JSON. The daemon finds paths in it, and binds an approval to it. */
 export function encode(value: unknown): string {
-  return JSON.stringify(value ?? null, plain);
+  return typeof value === "string" ? value : JSON.stringify(value ?? null, plain);
 }
 
 /**
@@ -22,6 +22,10 @@ function plain(this: Record<string, unknown>, key: string, value: unknown): unkn
   if (given instanceof Uint8Array) {
     const bytes = Buffer.from(given);
     return bytes.toString(isUtf8(bytes) ? "utf8" : "base64");
+  }
+  if (typeof value === "string") {
+    // Half a character, as `slice` may leave, becomes what Node would write for it.
+    return value.replace(/\p{Surrogate}/gu, "\uFFFD");
   }
   if (value instanceof Map) {
     return Array.from(value, ([name, item]: [unknown, unknown]) => ({ [String(name)]: item }));

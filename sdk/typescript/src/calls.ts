@@ -16,7 +16,7 @@ export type Action =
 /** One tool use, as `palisade check --call` reads it. */
 export interface Call {
   action: Action;
-  /** Those of a `tool` action. The paths and addresses in them are judged too. */
+  /** Those of a `tool` action, or their JSON text. The paths and addresses in them are judged too. */
   arguments?: unknown;
   /** The name to record. */
   tool?: string | undefined;
@@ -44,7 +44,13 @@ export function submission(
   { action, arguments: given, tool, cwd, ...unknown }: Call,
   { id, ...fields }: { id?: string; check?: boolean; words?: readonly string[] },
 ) {
-  // A misspelt `arguments` would go unjudged.
+  if (typeof action !== "object") {
+    throw new TypeError('a Call is such as { action: { type: "read", path: "notes.txt" } }');
+  }
+  // A misplaced or misspelt `arguments` would go unjudged.
+  if ("arguments" in action) {
+    throw new TypeError("`arguments` belongs beside `action`, not in it");
+  }
   for (const name of Object.keys(unknown)) {
     throw new TypeError(`a Call has no \`${name}\``);
   }

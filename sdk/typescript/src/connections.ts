@@ -32,7 +32,8 @@ export async function exchange(question: Question): Promise<Heard> {
   try {
     return await exchangeNow(question);
   } catch (error) {
-    return { error: error instanceof Error ? error.message : String(error) };
+    const { code, message } = error as NodeJS.ErrnoException;
+    return { error: code === "ENOENT" ? `none is running for ${question.state}` : message };
   } finally {
     const next = waiting.shift();
     underway -= next ? 0 : 1;

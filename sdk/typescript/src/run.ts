@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { realpathSync } from "node:fs";
 import { text } from "node:stream/consumers";
 
 import { passed, submission } from "./calls.js";
@@ -30,13 +31,15 @@ export async function run(words: readonly string[], options: RunOptions = {}): P
   }
   signal?.throwIfAborted();
   const action = { type: "shell", command: "" } as const;
-  const request = submission({ action, tool: "run", cwd: options.cwd }, { words });
+  // Of a missing folder, `spawn` would say that the shim is missing.
+  const cwd = realpathSync.native(options.cwd ?? ".");
+  const request = submission({ action, tool: "run", cwd }, { words });
   const { launch } = passed(answerIn(await ask(request)));
   if (!launch) {
     throw new PalisadeError("Palisade's daemon did not say how to confine the command");
   }
   const [shim, ...rest] = launch;
-  const child = spawn(shim, rest, { cwd: request.submit.cwd, env, signal });
+  const child = spawn(shim, rest, { cwd, env, signal });
   // A command need not read its input.
   child.stdin.on("error", () => undefined).end(input);
   const [stdout, stderr] = await Promise.all([

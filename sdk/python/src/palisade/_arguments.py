@@ -9,6 +9,8 @@ from typing import Any
 
 
 def encode(arguments: object) -> str:
+    if isinstance(arguments, str):
+        return arguments
     # In order, so that a retry matches its approval however the model lays it out.
     return json.dumps(_plain(arguments), sort_keys=True, separators=(",", ":"))
 

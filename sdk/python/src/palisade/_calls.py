@@ -22,7 +22,7 @@ class Call(TypedDict):
     action: Mapping[str, Any]
     """Such as `{"type": "read", "path": ".env"}`."""
     arguments: NotRequired[object]
-    """Those of a `tool` action. The paths and addresses in them are judged too."""
+    """Those of a `tool` action, or their JSON text. The paths and addresses in them are judged too."""
     tool: NotRequired[str]
     """The name to record."""
     cwd: NotRequired[Path]
@@ -44,7 +44,8 @@ def run(words: Sequence[Path], **options: Any) -> subprocess.CompletedProcess[An
         raise TypeError('a command is a list of words, such as ["sh", "-c", line]')
     if options.get("shell") or options.get("executable"):
         raise TypeError("`shell` and `executable` would run something other than these words")
-    given, cwd = [os.fspath(it) for it in words], os.path.realpath(options.pop("cwd", None) or ".")
+    given = [os.fsdecode(it) for it in words]
+    cwd = os.path.realpath(options.pop("cwd", None) or ".", strict=True)
     call: Call = {"action": {"type": "shell", "command": ""}, "tool": "run", "cwd": cwd}
     answer = _passed(submit(call, words=given))
     must_succeed = options.pop("check", False)
@@ -60,7 +61,11 @@ def tool_call(name: str, arguments: object, server: str = HOST) -> Call:
 
 
 def submit(call: Call, id: str | None = None, **fields: Any) -> Json:
-    # A misspelt `arguments` would go unjudged.
+    if not isinstance(call, Mapping) or not isinstance(call.get("action"), Mapping):
+        raise TypeError('a Call is such as {"action": {"type": "read", "path": "notes.txt"}}')
+    # A misplaced or misspelt `arguments` would go unjudged.
+    if "arguments" in call["action"]:
+        raise TypeError("`arguments` belongs beside `action`, not in it")
     if unknown := call.keys() - Call.__annotations__.keys():
         raise TypeError(f"a Call has no `{unknown.pop()}`")
     task, cwd = _task.current.get(), os.fspath(call.get("cwd", ""))

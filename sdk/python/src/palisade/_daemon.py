@@ -45,7 +45,7 @@ def patience() -> float:
 
 
 def ask(request: dict[str, Any]) -> Any:
-    line = json.dumps({"version": 1, "request": request}).encode() + b"\n"
+    line = json.dumps({"version": 1, "request": request}, default=os.fsdecode).encode() + b"\n"
     if len(line) > _MESSAGE_BYTES:
         raise PalisadeError("Palisade refused the call: it is larger than the limit of 8 MiB")
     state, deadline = state_folder(), time.monotonic() + patience()
@@ -64,9 +64,10 @@ def ask(request: dict[str, Any]) -> Any:
             "Palisade's daemon did not answer in time. `palisade daemon stop` ends a frozen one."
         ) from error
     except (OSError, ValueError) as error:
+        is_down = isinstance(error, FileNotFoundError | ConnectionRefusedError)
+        why = f"none is running for {state}" if is_down else error
         raise PalisadeError(
-            f"Palisade's daemon cannot be reached: {error}. "
-            "The user can run `palisade daemon start`."
+            f"Palisade's daemon cannot be reached: {why}. The user can run `palisade daemon start`."
         ) from error
     _idle[state].append(connection)
     return reply

@@ -1,15 +1,16 @@
 """Who is calling, as the program claims it."""
 
 import functools
+import inspect
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Task:
     scopes: tuple[str, ...] = ()
     session: str | None = None
     lineage: tuple[str, ...] = ()
+    # Kept here and not in the `task`, which many threads may be in at once.
+    outer: "Task | None" = None
 
     def handed_to(self, agent: str | None) -> "Task":
         if agent is None or agent == self.agent:
@@ -31,33 +34,51 @@ _NO_TASK = Task()
 current = ContextVar("palisade.task", default=_NO_TASK)
 
 
-@contextmanager
-def task(
-    *,
-    agent: str | None = None,
-    human: str | None = None,
-    scopes: Sequence[str] | None = None,
-    session: str | None = None,
-) -> Iterator[None]:
-    """Claims the calls in this block, and in the threads and tasks that it starts, for `agent`.
+@dataclass(kw_only=True)
+class task:
+    """Claims the calls in a `with` block or a decorated function for `agent`.
 
-    What is left out is inherited from the task around it, whose agent joins the lineage.
+    That includes the threads and asyncio tasks that it starts. What is left out is inherited from
+    the task around it, whose agent joins the lineage.
     """
-    if isinstance(scopes, str):
-        raise TypeError("`scopes` is a list of names, not one name")
-    follow_threads()
-    outer = current.get()
-    inner = replace(
-        outer.handed_to(agent),
-        human=outer.human if human is None else human,
-        scopes=outer.scopes if scopes is None else tuple(scopes),
-        session=outer.session if session is None else session,
-    )
-    token = current.set(inner)
-    try:
-        yield
-    finally:
-        current.reset(token)
+
+    agent: str | None = None
+    human: str | None = None
+    scopes: Sequence[str] | None = None
+    session: str | None = None
+
+    def __enter__(self) -> None:
+        if isinstance(self.scopes, str):
+            raise TypeError("`scopes` is a list of names, not one name")
+        follow_threads()
+        outer = current.get()
+        inner = replace(
+            outer.handed_to(self.agent),
+            human=outer.human if self.human is None else self.human,
+            scopes=outer.scopes if self.scopes is None else tuple(self.scopes),
+            session=outer.session if self.session is None else self.session,
+            outer=outer,
+        )
+        current.set(inner)
+
+    def __exit__(self, *_: object) -> None:
+        current.set(current.get().outer or _NO_TASK)
+
+    def __call__(self, function: F) -> F:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a generator runs after its call; put `with task(…)` around its use")
+
+        @functools.wraps(function)
+        def within(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        async def within_async(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        return cast(F, within_async if inspect.iscoroutinefunction(function) else within)
 
 
 def _within(given: Task, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

@@ -39,9 +39,13 @@ class Verdict:
 class PalisadeError(Exception):
     """The tool did not run. Unless this is a `Refused`, no verdict could be had."""
 
+    __module__ = "palisade"
+
 
 class Refused(PalisadeError):
     """Policy denied the call, or it waits for approval."""
+
+    __module__ = "palisade"
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict)

@@ -15,8 +15,16 @@ _TYPES = {
     float: "number",
     type(None): "null",
 }
-# Objects whose keys are data, and differ between machines.
-_MAPS = (".hooks",)
+# Objects whose keys are data.
+_MAPS = (
+    ".hooks",
+    "@.missing_protections",
+    "@.hosts",
+    "@.policies",
+    "@.programs",
+    "@.rules",
+    "@.sessions",
+)
 
 
 def _fields(path: str, value: object) -> Iterator[tuple[str, str]]:
@@ -46,13 +54,15 @@ def from_text(text: str) -> Shape:
 
 
 def _absent(shape: Shape, other: Shape) -> list[str]:
-    """What `other` lacks, apart from the items of an empty array, which depend on the machine."""
+    """What `other` lacks, apart from what an empty array or map would hold, which varies."""
 
-    def is_in_empty_array(path: str) -> bool:
-        arrays = (path[: it.start()] for it in re.finditer(r"\[\]", path))
-        return any("array" in other.get(it, ()) and f"{it}[]" not in other for it in arrays)
+    def is_in_empty_one(path: str) -> bool:
+        return any(
+            path[: it.start()] in other and path[: it.end()] not in other
+            for it in re.finditer(r"\[\]|\.\*", path)
+        )
 
-    return [it for it in shape if it not in other and not is_in_empty_array(it)]
+    return [it for it in shape if it not in other and not is_in_empty_one(it)]
 
 
 def breaks(old: Shape, new: Shape) -> list[str]:

@@ -101,7 +101,7 @@ def workbench(see, home):
     for line in ("show", "validate", "fmt", "test", "learn", "trust --yes"):
         see(f"policy {line}")
     see("policy simulate --policy strict")
-    see("policy diff strict default", 5)
+    see(f"policy diff {home.write('~/old.cedar', forbid('make'))} default", 5)
     denied = next(it["seq"] for it in home.records("decision") if it["verdict"] == "deny")
     see(f"regress add {denied}")
     see("regress run")

@@ -7,11 +7,14 @@ export PALISADE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(PALISADE_TOOLS)/venv/bin:$(PATH)
 export PYTHONDONTWRITEBYTECODE := 1
 
-.PHONY: build release setup lint test demo bench bench-fleet install install-fleet
+# Clippy compiles our own crates, so that one pass both lints and builds them.
+LINTING_CARGO := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo
+
+.PHONY: build release setup lint test demo bench bench-fleet fuzz packages install install-fleet
 .NOTPARALLEL:
 
 build:
-	cargo build --workspace --all-targets --locked
+	$(LINTING_CARGO) build --workspace --all-targets --locked
 
 release:
 	cargo build --release --locked -p palisade
@@ -19,14 +22,14 @@ release:
 setup:
 	scripts/setup
 
-lint:
-	scripts/setup python
+lint: build
+	scripts/setup lint
 	cargo fmt --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
 	scripts/lint-python
+	scripts/lint-javascript
 
-test: setup lint build
-	cargo test --workspace --locked
+test: setup lint
+	$(LINTING_CARGO) test --workspace --locked
 	PALISADE_BIN="$(TARGET)/debug" pytest -n 3 $(PYTEST_ARGS)
 
 demo: release
@@ -41,6 +44,14 @@ bench-fleet:
 	scripts/setup
 	cargo build --release --locked -p palisade -p palisade-fleet --bins --example simulate
 	PALISADE_BIN="$(TARGET)/release" python3 bench/fleet.py
+
+fuzz:
+	scripts/fuzz
+
+packages:
+	scripts/setup lint
+	packaging/compile "$(TARGET)/bin"
+	packaging/build --bin "$(TARGET)/bin" --out "$(TARGET)/packages"
 
 install:
 	cargo install --locked --path cli

@@ -20,7 +20,7 @@ pub struct Target {
 pub const TARGETS: [Target; 9] = [
     Target { name: "hook", run: calls::hook, samples: &["adapters/samples"] },
     Target { name: "wire", run: calls::wire, samples: &[] },
-    Target { name: "ticket", run: calls::ticket, samples: &[] },
+    Target { name: "ticket", run: calls::ticket, samples: &["tests/compat/samples/v1/ticket"] },
     Target { name: "shell", run: calls::shell, samples: &[] },
     Target { name: "ledger", run: signed::ledger, samples: &[signed::SEGMENT] },
     Target {

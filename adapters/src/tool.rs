@@ -1,11 +1,11 @@
 //! Tools that Palisade has no model of: MCP tools, and whatever a newer host adds.
 
+use palisade_model::limits::PATH_BYTES;
 use palisade_model::{Action, ToolCall, excerpt, spelled};
 
 use crate::{PayloadError, strict};
 
 const MOST_ARGUMENTS: usize = 10_000;
-const PATH_BYTES: usize = 4096;
 const PATH_KEYS: [&str; 10] = [
     "path",
     "file",

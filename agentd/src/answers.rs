@@ -92,8 +92,8 @@ impl Daemon {
         let who = self.principal(&open.subject.host, &open.subject.project, None);
         let Ok(policy) = self.with_policies(|it| it.policy(&open.subject.project)) else { return };
         let asks = policy.fetch(&who, &host, port).enforced;
-        let is_only_new =
-            asks.effect == Effect::Ask && asks.rules.iter().all(|it| it.id == "ask-new-domain");
+        let is_only_new = asks.effect == Effect::Ask
+            && asks.rules.iter().all(|it| it.id == palisade_model::rule_id::ASK_NEW_DOMAIN);
         let grant = Grant::new(
             Access::Connect,
             &palisade_model::endpoint(&host, port),

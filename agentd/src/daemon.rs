@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use palisade_ledger::Cutoff;
-use palisade_model::wire::{Address, Finished, Origin, Reply, Request, Status};
-use palisade_model::{Answer, Entry, Folders, Observed, Outcome, Privacy, Protection, Report};
+use palisade_model::wire::{Address, Reply, Request, Status};
+use palisade_model::{Answer, Entry, Folders, Observed, Outcome, Privacy};
 use palisade_policy::{Gate, Principal, Problem, Project};
 use palisade_profile::{Disk, resolve};
 use parking_lot::Mutex;
 
-use crate::calls::{Calls, Open};
+use crate::calls::Calls;
 use crate::echoes::Echoes;
 use crate::fleet::Shipper;
 use crate::histories::Histories;
@@ -22,10 +22,7 @@ use crate::recorder::Recorder;
 use crate::sessions::Sessions;
 use crate::traffic::Traffic;
 use crate::watch::Watch;
-use crate::{Error, Services, redact};
-
-const UNWRAPPED: &str =
-    "the command was not confined: the host dropped the rewrite, perhaps for another hook's";
+use crate::{Error, Services};
 
 pub(crate) struct Daemon {
     pub(crate) folders: Folders,
@@ -52,7 +49,7 @@ pub(crate) struct Daemon {
     policies: Mutex<Policies>,
     pruner: Mutex<palisade_undo::Pruner>,
     /// More has been kept for `undo` since it was last held to its bounds.
-    kept_more: AtomicBool,
+    pub(crate) kept_more: AtomicBool,
 }
 
 /// What the daemon knows of one connection.
@@ -140,18 +137,8 @@ impl Daemon {
                     .map(|(it, _)| Reply::Refused(it.verdict.findings))
                     .map_err(|it| it.to_string())
             }
-            Request::Started(mut outcome) => {
-                let started = self.calls.lock().started(outcome.decision);
-                if let Some((decision, open)) = started {
-                    outcome.decision = decision;
-                    self.note_answer(decision, &open, Answer::Approved);
-                    // Of all the protections, this one comes with any broker and with nothing else.
-                    if outcome.applied.missing.contains(&Protection::Metadata) {
-                        self.assume_marks(decision, &open).unwrap_or_else(crate::log);
-                    }
-                }
-                peer.running =
-                    Some(Outcome { error: Some("the supervisor was killed".into()), ..outcome });
+            Request::Started(outcome) => {
+                peer.running = Some(self.started(outcome));
                 return None;
             }
             Request::Ended(mut outcome) => {
@@ -284,69 +271,6 @@ impl Daemon {
             (work(&Gate { policy, profile, who, project, home, files: &Disk }), in_force)
         });
         (worked, problems)
-    }
-
-    pub(crate) fn ended(&self, mut outcome: Outcome) -> Result<Reply, String> {
-        self.calls.lock().ended(outcome.decision);
-        self.kept_more.fetch_or(outcome.changed > 0, Ordering::Relaxed);
-        outcome.error = outcome.error.as_deref().map(redact::text);
-        let refusals = self.traffic.lock().refusals(outcome.decision);
-        self.recorder.record(Entry::Outcome(outcome)).map(|_| Reply::Refused(refusals))
-    }
-
-    /// A command that nobody watches may do all that would mark its session.
-    fn assume_marks(&self, decision: u64, open: &Open) -> Result<(), String> {
-        let (host, project) = (open.subject.host.clone(), open.subject.project.clone());
-        let marks = self
-            .with_policies(|it| it.policy(&project))
-            .map(|it| it.file_marks())
-            .unwrap_or_default();
-        match open.has_ticket() && !marks.is_empty() {
-            true => self.mark(
-                &Origin { decision, host, session: open.session.clone(), project, program: None },
-                &marks,
-                true,
-            ),
-            false => Ok(()),
-        }
-    }
-
-    fn finished(&self, finished: &Finished) -> Result<Reply, String> {
-        let Some((decision, open)) = self.calls.lock().finished(finished) else {
-            return Ok(Reply::Done);
-        };
-        self.note_answer(decision, &open, Answer::Approved);
-        if !open.is_started() {
-            self.assume_marks(decision, &open)?;
-            let report = if open.has_ticket() { Report::Unconfirmed } else { Report::Gated };
-            let error = (finished.unwrapped && open.has_ticket()).then(|| UNWRAPPED.to_string());
-            let outcome = Outcome {
-                exit: finished.exit,
-                error: error.clone(),
-                ..Outcome::new(decision, &open.session, report)
-            };
-            self.recorder.record(Entry::Outcome(outcome))?;
-            if let Some(error) = error {
-                return Ok(Reply::Remark(format!("Palisade: {error}. Tell the user.")));
-            }
-        }
-        self.remember_domain(&open);
-        if finished.suspects.is_empty() {
-            return Ok(Reply::Done);
-        }
-        let (host, cwd) = (open.subject.host, &open.subject.cwd);
-        let project = self.sessions.lock().project_of(&host, Some(&open.session), cwd);
-        let who = self.principal(&host, &project.root, None);
-        let (explained, _) = self.with_gate(&who, &project, |gate| {
-            Vec::from_iter(
-                finished.suspects.iter().filter_map(|it| gate.explain(it, cwd, &open.approved)),
-            )
-        });
-        let origin =
-            Origin { decision, host, session: open.session, project: project.root, program: None };
-        let mut findings = explained.map(|(it, _)| it).unwrap_or_default();
-        findings.retain(|it| self.note_refusal(&origin, it, true));
-        Ok(if findings.is_empty() { Reply::Done } else { Reply::Refused(findings) })
     }
 
     /// Deletes what supervisors that have ended left behind, and what `undo` keeps past its bounds.

@@ -1,17 +1,15 @@
 //! From a call to its verdict, its record and its ticket.
 
-use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use jiff::Timestamp;
 use palisade_model::wire::{Asking, Decided, Origin, Parent, Route, Stages};
 use palisade_model::{
-    Access, Action, Applied, Call, Decision, Effect, Entry, Marked, Mode, Observed, Outcome,
-    Printable, Privacy, Report, Rule, Verdict,
+    Access, Action, Applied, Call, Decision, Effect, Entry, Marked, Observed, Printable, Privacy,
+    Rule, Verdict, rule_id,
 };
 use palisade_policy::{self as policy, Policy, Principal, Project};
-use palisade_profile::{Disk, Found, Ticket};
-use palisade_sandbox::Stillness;
+use palisade_profile::{Disk, Ticket};
 
 use crate::approvals::{self, Approved, Subject, Waiting};
 use crate::calls::Open;
@@ -224,7 +222,9 @@ impl Daemon {
                 assumed: false,
             }));
         }
-        if applied != Applied::Passed && decided.asked.iter().any(|it| it.id == "ask-hard-reset") {
+        if applied != Applied::Passed
+            && decided.asked.iter().any(|it| it.id == rule_id::ASK_HARD_RESET)
+        {
             advice.extend(project.as_deref().and_then(edits_at_stake));
         }
         if project.is_none() && decided.verdict.findings.iter().any(|it| it.allow_line().is_some())
@@ -336,77 +336,6 @@ impl Daemon {
             Ok(approved) => (approved, Vec::new()),
             Err(why) => (None, vec![format!("An earlier approval does not count: {why}.")]),
         }
-    }
-
-    fn ticket(
-        &self,
-        decision: u64,
-        who: &Principal,
-        session: &Session,
-        in_force: &InForce,
-        only_searches: bool,
-    ) -> Ticket {
-        let InForce { policy, project, .. } = in_force;
-        // A secret on the move could slip past the index.
-        let stillness = Stillness::keep(&self.folders.state);
-        let secrets = stillness.is_none() || !who.program.is_empty();
-        let mut found = Found {
-            secrets,
-            linked: Vec::new(),
-            hidden: (only_searches && !secrets).then(Vec::new),
-        };
-        for root in project.roots() {
-            // A program's own Profile would push the project's index out.
-            let more = self.indexes.lock().found(root.as_ref(), &in_force.ordinary);
-            found.secrets |= more.secrets;
-            found.linked.extend(more.linked);
-            found.hidden =
-                found.hidden.zip(more.hidden).map(|(known, more)| [known, more].concat());
-        }
-        Ticket {
-            version: Ticket::VERSION,
-            decision,
-            host: who.host.clone(),
-            session: session.name.clone(),
-            call: None,
-            command: String::new(),
-            program: Some(who.program.clone()).filter(|it| !it.is_empty()),
-            project: project.root.clone(),
-            added: project.added.clone(),
-            policy: policy.digest.clone(),
-            approved: Vec::new(),
-            unconfined: false,
-            kernel: policy.config.kernel,
-            // Monitor mode refuses nothing.
-            required: policy
-                .terms
-                .iter()
-                .filter(|it| it.mode == Mode::Enforce)
-                .flat_map(|it| it.require.clone())
-                .collect(),
-            found,
-            // A program with grants shares no server with the rest, in either direction.
-            peers: self.peers.join(
-                crate::project_key(project.root.as_deref())
-                    + if who.program.starts_with(Ticket::SERVER) { "" } else { &who.program },
-            ),
-            undo: crate::undo_folder(&self.folders, project.root.as_deref()),
-            state: self.folders.state.clone(),
-            home: self.home.clone(),
-        }
-    }
-
-    /// The record already says that the call passed, so a failure here needs one of its own.
-    fn issue(&self, ticket: &Ticket, profile: &str, open: Open) -> Result<PathBuf, String> {
-        let issued = self.calls.lock().issue(ticket, profile, open);
-        issued.map_err(|error| {
-            let error = format!("the ticket cannot be written: {error}");
-            self.recorder.note(Entry::Outcome(Outcome {
-                error: Some(error.clone()),
-                ..Outcome::new(ticket.decision, &ticket.session, Report::NotRun)
-            }));
-            error
-        })
     }
 }
 

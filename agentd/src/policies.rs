@@ -15,9 +15,11 @@ use palisade_profile::{Disk, Profile, resolve};
 
 use crate::control::Pause;
 use crate::fleet::{Fleet, MANAGED_FOLDER};
-use crate::layer::{Layer, Place};
+use crate::installations::Installations;
+use crate::last_good::{Layer, Place};
 use crate::stamp::Stamp;
-use crate::store::{self, Installations, Trust};
+use crate::store;
+use crate::trusted::TrustedProjects;
 use crate::watch::Watch;
 
 /// Projects kept in memory. One more pushes out the one that was used longest ago.
@@ -71,7 +73,7 @@ pub(crate) struct Policies {
     /// Without what `install` adds.
     fixed: Variables,
     variables: Variables,
-    trust: Trust,
+    trust: TrustedProjects,
     has_read_trust: bool,
     paused_until: Option<Timestamp>,
     stamp: Option<Stamp>,
@@ -101,7 +103,7 @@ impl Policies {
             folders: folders.clone(),
             variables: fixed.clone(),
             fixed,
-            trust: Trust::default(),
+            trust: TrustedProjects::default(),
             has_read_trust: false,
             stamp: None,
             user: Layer::new(Place::user(folders), &folders.state),
@@ -338,7 +340,10 @@ pub fn variables(folders: &Folders, binary: &Path) -> Variables {
     with_installed(fixed_variables(folders, &folders.runtime, binary), folders)
 }
 
-fn newly_trusted(before: &Trust, now: &Trust) -> Vec<(Option<String>, PolicyChange)> {
+fn newly_trusted(
+    before: &TrustedProjects,
+    now: &TrustedProjects,
+) -> Vec<(Option<String>, PolicyChange)> {
     let new = now.projects.iter().filter(|(root, it)| before.projects.get(*root) != Some(it));
     let change = |(root, digest): (&String, &String)| {
         let change = PolicyChange {

@@ -19,8 +19,6 @@ use crate::store;
 /// Each is checked again for every call that a rule with `@signers` may decide.
 const MOST_HELD: usize = 100;
 const SCRIPT: &str = "script";
-const INTERPRETERS: [&str; 10] =
-    ["sh", "bash", "dash", "zsh", "python", "python3", "node", "ruby", "perl", "php"];
 
 fn folder(folders: &Folders) -> PathBuf {
     folders.state.join("tokens")
@@ -86,7 +84,7 @@ fn script_in(line: &str) -> Option<&str> {
     let is_plain = line.chars().all(|c| c.is_alphanumeric() || " _./:@%+,=-'\"".contains(c));
     let mut words = line.split(' ').filter(|it| is_plain && !it.is_empty());
     let first = words.next()?;
-    let script = if INTERPRETERS.contains(&first) {
+    let script = if palisade_profile::is_interpreter(first) {
         words.next()?
     } else {
         Some(first).filter(|it| it.contains('/'))?

@@ -3,8 +3,10 @@
 mod arguments;
 mod commands;
 mod failure;
+mod listen;
 mod output;
 mod terminal;
+mod written_call;
 
 use palisade_shim::status;
 

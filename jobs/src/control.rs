@@ -1,6 +1,5 @@
 //! What the user and the daemon do to a job from outside.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -61,7 +60,7 @@ impl Job {
         let Some(lock) = identity(&self.folder.join(STEP_LOCK)) else { return };
         let is_shim = |pid: &i32| {
             identity(format!("/proc/{pid}/fd/0").as_ref()) == Some(lock)
-                && fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"palisade-shim\n")
+                && process::is_named(*pid, b"palisade-shim")
         };
         process::all()
             .filter(is_shim)

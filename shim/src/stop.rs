@@ -32,10 +32,8 @@ pub fn supervisors(state: &Path) -> BTreeSet<i32> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let Some(wanted) = identity(state) else { return BTreeSet::new() };
     let is_one = |pid: &i32| {
-        let descriptors =
-            || fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it.trim_ascii_end() == NAME.to_bytes())
-            && descriptors().any(|it| identity(&it.path()) == Some(wanted))
+        process::is_named(*pid, NAME.to_bytes())
+            && process::descriptors(*pid).any(|it| identity(&it) == Some(wanted))
     };
     process::all().filter(is_one).collect()
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Progress;
 use super::held::Held;
 use super::managed::{MANAGED_FOLDER, Managed};
-use crate::layer::RULES_NAMED;
+use crate::last_good::RULES_NAMED;
 use crate::stamp::Stamp;
 use crate::store;
 

@@ -6,6 +6,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+
 use palisade_ledger::Custody;
 use palisade_model::{Examination, Folders, Server, Synced};
 use palisade_pack::protocol::{
@@ -19,8 +20,6 @@ use super::{Device, offer};
 use crate::store;
 
 const PATIENCE: Duration = Duration::from_secs(20);
-/// A slow line must still get the largest batch through.
-const SLOWEST_BYTES_A_SECOND: u64 = 16 << 10;
 const FETCH_PATIENCE: Duration = Duration::from_secs(300);
 /// How stale the check of the ledger and of the hosts' sessions may be.
 const AUDIT_EVERY: Duration = Duration::from_secs(3600);
@@ -288,7 +287,7 @@ impl Session {
             news: self.news.clone(),
             keys_since: held.standing.trusts.since(),
         };
-        let patience = PATIENCE + Duration::from_secs(bytes.len() as u64 / SLOWEST_BYTES_A_SECOND);
+        let patience = PATIENCE + palisade_pack::protocol::time_to_send(bytes.len());
         let reply = link.ask(&tip, &message, &bytes, patience).map_err(failed)?;
         (self.from, self.interval) =
             (Some(reply.stored), Duration::from_secs(reply.interval_seconds.clamp(1, 86_400)));

@@ -146,8 +146,9 @@ pub(super) fn stop(folders: &Folders) -> Result<(), Failure> {
         palisade_model::wire::Address::lock_file(&folders.state),
     );
     let lock = fs::canonicalize(lock)?;
-    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    if descriptors.any(|it| fs::read_link(it.path()).is_ok_and(|it| it == lock)) {
+    if palisade_sandbox::process::descriptors(pid.cast_signed())
+        .any(|it| fs::read_link(it).is_ok_and(|it| it == lock))
+    {
         kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL)?;
     }
     if stops_within(PATIENCE) {

@@ -5,7 +5,8 @@ use std::net::ToSocketAddrs;
 use std::path::Path;
 
 use palisade_adapters::{HOSTS, Host};
-use palisade_agentd::store::{self, Installations};
+use palisade_agentd::installations::Installations;
+use palisade_agentd::store;
 use palisade_agentd::{PROJECT_FOLDER, grants, is_private};
 use palisade_discover::{
     Endpoint, frameworks, languages, mcp_servers, moved_folders, project_hosts, published_ports,

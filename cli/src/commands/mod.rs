@@ -10,7 +10,6 @@ mod init;
 mod install;
 mod job;
 mod ledger;
-mod listen;
 mod log;
 mod manual;
 mod mcp;
@@ -30,7 +29,6 @@ mod undo;
 mod verify;
 mod voice;
 mod why;
-mod written_call;
 
 use std::ffi::OsString;
 use std::fs::File;

@@ -11,11 +11,12 @@ use palisade_model::wire::{Answered, Asking, Reply, Request, Submission};
 use palisade_model::{Action, Applied, Call, Folders, Printable, limits};
 use palisade_shim::{client, status};
 
-use super::{cwd, written_call};
+use super::cwd;
 use crate::arguments::{Check, Run};
 use crate::failure::{Done, Exit, Failure};
 use crate::output::Output;
 use crate::terminal::Terminal;
+use crate::written_call;
 
 fn call(action: Action, session: Option<String>) -> Result<Call, Failure> {
     Ok(Call { session, ..Call::new("cli", "run", cwd()?, action) })

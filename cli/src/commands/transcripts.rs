@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use palisade_adapters::{HOSTS, Host, Transcribed, Transcript};
-use palisade_agentd::store::{self, Installations};
+use palisade_agentd::installations::Installations;
+use palisade_agentd::store;
 use palisade_ledger::Head;
 use palisade_model::{Folders, Record, excerpt};
 

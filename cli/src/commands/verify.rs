@@ -4,6 +4,7 @@ use std::path::Path;
 
 use palisade_evidence::{Error, Evidence, Form};
 use palisade_ledger::Pins;
+use palisade_model::limits::CHECKPOINT_BYTES;
 use palisade_model::{InertJson, Printable};
 use palisade_seal::{Verifier, Witness};
 use serde_json::{Value, json};
@@ -11,8 +12,6 @@ use serde_json::{Value, json};
 use crate::arguments::Verify;
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
-
-const CHECKPOINT_BYTES: u64 = 1 << 16;
 
 /// The evidence at `path`, verified.
 pub(super) fn open(path: &Path, key: Option<&str>, output: Output) -> Result<Evidence, Failure> {

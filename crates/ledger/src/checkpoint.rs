@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use palisade_model::limits::CHECKPOINT_BYTES;
 use palisade_model::without_bom;
 use palisade_seal::note::{self, NoteError};
 use palisade_seal::{Signer, Verifier};
@@ -11,8 +12,6 @@ use palisade_seal::{Signer, Verifier};
 use crate::tree::{self, Hash, Tree};
 
 pub const CHECKPOINT_FILE: &str = "checkpoint";
-/// Room for the sixteen large signatures that a signed note may have.
-const MOST_BYTES: u64 = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
@@ -92,5 +91,5 @@ pub(crate) fn read(folder: &Path) -> io::Result<String> {
 
 pub(crate) fn read_small(path: &Path) -> io::Result<String> {
     let file: File = crate::segment::open_regular(path)?;
-    io::read_to_string(file.take(MOST_BYTES))
+    io::read_to_string(file.take(CHECKPOINT_BYTES))
 }

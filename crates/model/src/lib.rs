@@ -12,6 +12,7 @@ mod noting;
 mod privacy;
 mod protection;
 mod record;
+pub mod rule_id;
 mod situation;
 mod text;
 mod tool;

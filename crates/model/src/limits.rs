@@ -8,6 +8,10 @@ pub const PAYLOAD_BYTES: usize = 64 << 20;
 pub const SHELL_LINE_BYTES: usize = 1 << 20;
 /// Bytes in one argument of a program, a little below what the kernel takes.
 pub const ARGUMENT_BYTES: usize = 127 << 10;
+/// Bytes in a path, with its closing zero, as for the kernel.
+pub const PATH_BYTES: usize = 4096;
+/// Bytes in a checkpoint: room for the sixteen large signatures that a signed note may have.
+pub const CHECKPOINT_BYTES: u64 = 1 << 17;
 /// Levels of nesting in a shell line or a policy rule.
 pub const NESTING: usize = 128;
 /// Rules in one layer of a policy.
@@ -19,6 +23,6 @@ pub const MESSAGE_BYTES: usize = 8 << 20;
 /// Bytes in one line of the ledger.
 pub const RECORD_BYTES: usize = 16 << 20;
 /// Distinct refusals recorded for one command.
-pub const REFUSALS: usize = 20;
+pub(crate) const REFUSALS: usize = 20;
 /// How long anything waits for the daemon. Hosts are configured to wait twice as long.
 pub const DEADLINE: Duration = Duration::from_secs(15);

@@ -1,6 +1,7 @@
 //! What a device and a fleet server say to each other.
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
@@ -13,6 +14,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Trust;
+
+/// On the slowest line that must still get the largest batch through.
+pub fn time_to_send(bytes: usize) -> Duration {
+    const BYTES_A_SECOND: u64 = 16 << 10;
+    Duration::from_secs(bytes as u64 / BYTES_A_SECOND)
+}
 
 /// Bytes in the signed first line of a request.
 pub const REQUEST_BYTES: usize = 256 << 10;

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use disk::Disk;
 pub use pattern::Pattern;
 pub use ports::Ports;
-pub use program::{preset_for, program_files};
+pub use program::{is_interpreter, preset_for, program_files};
 pub use resolve::{FileSystem, Node, Resolved, lexical, resolve};
 pub use ruling::{Answer, Ruling};
 pub use table::{Cells, Kind, Place, Survey, Table};
@@ -30,7 +30,7 @@ pub use ticket::{Found, KernelLimits, Ticket, TicketError};
 pub type RulingId = u32;
 
 /// The ruling for a combination of patterns that no table holds.
-pub const UNTABULATED: RulingId = 0;
+pub(crate) const UNTABULATED: RulingId = 0;
 
 /// What the kernel is to allow for one command.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,14 @@ use std::path::PathBuf;
 /// Where git keeps its helpers, from a folder in `PATH`.
 const GIT_HELPERS: [&str; 2] = ["../lib/git-core", "../libexec/git-core"];
 
+/// Whether it runs a script that is named among its arguments. A version may follow the name.
+pub fn is_interpreter(name: &str) -> bool {
+    const NAMES: &str =
+        "sh bash dash zsh ksh fish python node perl ruby php lua tclsh awk gawk mawk";
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    NAMES.split(' ').any(|it| it == name)
+}
+
 /// The files of that name on the user's own `path`. A file elsewhere may lie in another project,
 /// whose commands could have written it.
 pub fn program_files(name: &str, path: &OsStr) -> Vec<PathBuf> {

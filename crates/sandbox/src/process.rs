@@ -1,6 +1,7 @@
 //! Facts about other processes.
 
 use std::fs;
+use std::path::PathBuf;
 
 /// Field `index` of `/proc/PID/stat`, counted from the state, which follows the program's name.
 fn stat_field(pid: i32, index: usize) -> Option<i32> {
@@ -37,6 +38,15 @@ pub fn status(pid: i32, label: &str) -> Option<String> {
     String::from_utf8_lossy(&text)
         .lines()
         .find_map(|it| Some(it.strip_prefix(label)?.trim().into()))
+}
+
+/// The links in `/proc` to its open files.
+pub fn descriptors(pid: i32) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().map(|it| it.path())
+}
+
+pub fn is_named(pid: i32, name: &[u8]) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it.trim_ascii_end() == name)
 }
 
 pub fn all() -> impl Iterator<Item = i32> {

@@ -3,14 +3,12 @@
 use std::collections::HashSet;
 
 use palisade_model::excerpt;
+use palisade_model::limits::PATH_BYTES;
 
 use crate::arguments::{Arguments, subcommand_and_flags};
 use crate::script::{Budget, Item, Script, Simple, Word};
 use crate::wrappers::{self, Inner, joined};
 use crate::{Command, Facts, HIDDEN_PROGRAM, Limit, Use, grammar, operands};
-
-/// No path that the kernel accepts is longer.
-const PATH_BYTES: usize = 4096;
 
 pub(crate) fn facts(line: &str, cwd: &str, home: &str) -> Result<Facts, Limit> {
     let mut walk = Walk {

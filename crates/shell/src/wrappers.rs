@@ -23,10 +23,12 @@ pub(crate) fn inner(program: &str, words: &[Word]) -> Vec<Inner> {
     let script_in = |names: Valued| {
         Arguments::of(words, names).value(names).cloned().map(Inner::Script).into_iter().collect()
     };
+    let operands =
+        if words.first().is_some_and(|it| it.text == "--") { &words[1..] } else { words };
     vec![match program {
         "sh" | "bash" | "dash" | "zsh" | "ksh" | "ash" => return Vec::from_iter(shell(words)),
-        "eval" => Inner::Eval(joined(words)),
-        "trap" => return words.first().cloned().map(Inner::Script).into_iter().collect(),
+        "eval" => Inner::Eval(joined(operands)),
+        "trap" => return operands.first().cloned().map(Inner::Script).into_iter().collect(),
         "su" | "script" => return script_in("-c --command"),
         "find" => return find(words),
         "env" => env(words),

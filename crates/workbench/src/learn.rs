@@ -94,7 +94,9 @@ impl<'a> Learner<'a> {
             &finding.target,
         );
         let is_want = |it: &Finding| {
-            it.rules.iter().all(|it| it.layer == Layer::Default || it.id == "ask-new-domain")
+            it.rules.iter().all(|it| {
+                it.layer == Layer::Default || it.id == palisade_model::rule_id::ASK_NEW_DOMAIN
+            })
         };
         let is_own_kind = matches!(access, Access::Run | Access::Call | Access::Speak)
             || finding.rules.iter().any(|it| it.id == "private-address");

@@ -10,7 +10,6 @@ use axum::http::StatusCode;
 use crate::error::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(20);
-const SLOWEST_BYTES_A_SECOND: usize = 16 << 10;
 
 pub(super) struct Reader {
     body: Body,
@@ -18,7 +17,7 @@ pub(super) struct Reader {
 }
 
 async fn in_time<T>(bytes: usize, reading: impl Future<Output = Result<T>>) -> Result<T> {
-    let patience = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES_A_SECOND) as u64);
+    let patience = PATIENCE + palisade_pack::protocol::time_to_send(bytes);
     tokio::time::timeout(patience, reading)
         .await
         .map_err(|_| Error::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?

@@ -14,9 +14,6 @@ use crate::supervise::Job;
 /// Programs that run what a project tells them to, so nothing that they start gets their grants.
 const RUNNERS: &str = "npm npx pnpm yarn bun deno pip pip3 uv poetry pipenv tox cargo go make \
     cmake ninja just mvn gradle bundle composer terraform tofu gh";
-/// Programs that run a script named among their arguments. A version may follow the name.
-const INTERPRETERS: &str =
-    "sh bash dash zsh ksh fish python node perl ruby php lua tclsh awk gawk mawk";
 
 pub(crate) enum Route {
     Here,
@@ -102,8 +99,7 @@ fn inherits(job: &Job, holder: &str, name: &str, execution: &Execution<'_>) -> b
             found.exists && is_the_agents(job, &found)
         })
     };
-    let is_interpreter =
-        is_among(name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'), INTERPRETERS);
+    let is_interpreter = palisade_profile::is_interpreter(name);
     let runs_the_project = match is_among(holder, RUNNERS) {
         true => execution.forked,
         false => is_among(name, RUNNERS) && !(holder.starts_with("git") && name == "gh"),

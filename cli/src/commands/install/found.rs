@@ -6,7 +6,8 @@ use std::{env, fs};
 
 use palisade_adapters::servers::{self, Server};
 use palisade_adapters::{HOSTS, Host, Settings, SettingsError, Wiring};
-use palisade_agentd::store::{self, Installation, Installations};
+use palisade_agentd::installations::{Installation, Installations};
+use palisade_agentd::store;
 use palisade_model::{Folders, Managed};
 use palisade_profile::lexical;
 use palisade_seal::digest;

@@ -12,7 +12,7 @@ use palisade_adapters::own_sandbox::Entry;
 use palisade_adapters::servers::{self, Server};
 use palisade_adapters::{HOSTS, Host, Whose, Wiring};
 use palisade_agentd::grants;
-use palisade_agentd::store::{Installation, Original};
+use palisade_agentd::installations::{Installation, Original};
 use palisade_model::{Access, Folders, Managed, Printable};
 use palisade_policy::Grant;
 use palisade_profile::Ticket;

@@ -14,10 +14,11 @@ use palisade_shim::client::{self, Client};
 use palisade_shim::status;
 use serde_json::json;
 
+use super::cwd;
 use super::run::not_run;
-use super::{cwd, listen};
 use crate::arguments::{Named, Proxy, Wrap};
 use crate::failure::{Done, Exit, Failure};
+use crate::listen;
 use crate::output::Output;
 pub(super) use pins::{pin, verify};
 

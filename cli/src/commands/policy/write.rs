@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use palisade_agentd::store::{self, Trust};
+use palisade_agentd::store;
+use palisade_agentd::trusted::TrustedProjects;
 use palisade_agentd::{PROJECT_FOLDER, read_file, read_folder, read_project_layer};
 use palisade_model::{Folders, Printable};
 use palisade_policy::ProjectLayer;
@@ -105,7 +106,7 @@ pub(super) fn trust(folders: &Folders, yes: bool, output: Output) -> Done {
     {
         return Err(Failure::new(Exit::Unsafe, "nothing was trusted"));
     }
-    let mut trust: Trust = store::load(&folders.trust())?.unwrap_or_default();
+    let mut trust: TrustedProjects = store::load(&folders.trust())?.unwrap_or_default();
     trust.projects.insert(root.clone(), layer.digest.clone());
     // The daemon records what differs between its look above and the one below.
     store::save(&folders.trust(), &trust)?;

@@ -23,10 +23,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{cwd, listen, written_call};
+use super::cwd;
 use crate::arguments::Serve;
 use crate::failure::{Done, Failure};
 use crate::output::Output;
+use crate::{listen, written_call};
 use latency::Latency;
 
 const OPENAPI: &str = include_str!("openapi.json");

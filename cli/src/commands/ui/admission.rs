@@ -79,11 +79,8 @@ impl Door {
                     .any(|it| supervisors.contains(&it))
         };
         let holds_socket = |pid: &i32| {
-            fs::read_dir(format!("/proc/{pid}/fd")).is_ok_and(|descriptors| {
-                descriptors.flatten().any(|it| {
-                    fs::read_link(it.path()).is_ok_and(|it| it.as_os_str() == socket.as_str())
-                })
-            })
+            process::descriptors(*pid)
+                .any(|it| fs::read_link(it).is_ok_and(|it| it.as_os_str() == socket.as_str()))
         };
         let holders = Vec::from_iter(process::all().filter(holds_socket));
         // A command can hide its socket, for example in a message that it has yet to read.

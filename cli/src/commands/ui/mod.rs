@@ -86,7 +86,7 @@ pub(super) fn ui(folders: Folders, Ui { listen }: &Ui, output: Output) -> Done {
         .thread_stack_size(palisade_policy::STACK_BYTES)
         .build()?;
     runtime.block_on(async {
-        let listener = super::listen::on_loopback(*listen)?;
+        let listener = crate::listen::on_loopback(*listen)?;
         let door = Arc::new(Door::new(listener.local_addr()?, &folders)?);
         let playground = async |State(folders): Shared, Form(form): Form<Experiment>| {
             show("playground", move || pages::playground(&folders, &form)).await

@@ -5,6 +5,7 @@ mod tools;
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use palisade_model::limits::PATH_BYTES;
 use palisade_model::{Access, Action, Claimed, Effect, Finding, Mode, Rule, Verdict, excerpt};
 use palisade_profile::{FileSystem, Kind, Profile, Resolved, Ruling, lexical, resolve};
 use palisade_shell::{Command, Use};
@@ -15,7 +16,6 @@ use crate::{Policy, Principal, Project};
 
 /// A verdict keeps this many findings of each kind.
 const FINDINGS: usize = 8;
-const PATH_BYTES: usize = 4096;
 
 pub struct Gate<'a> {
     pub policy: &'a Policy,

@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use palisade_model::limits::PATH_BYTES;
 use palisade_profile::{Disk, FileSystem, Node};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -19,7 +20,6 @@ use super::calls::Span;
 use super::errno;
 use crate::process;
 
-const PATH_BYTES: usize = libc::PATH_MAX as usize;
 /// No read crosses a multiple of this, since the page after a string may not be mapped.
 const CHUNK: u64 = 512;
 /// What the kernel adds to the path of an open file that no longer has it.

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use palisade_model::{Access, Layer, Rule};
+use palisade_model::{Access, Layer, Rule, rule_id};
 use palisade_profile::{Disk, FileSystem, Kind, Ruling, resolve};
 use rustix::fs::{
     AtFlags, FileType, MemfdFlags, Mode, OFlags, memfd_create, openat, renameat, unlinkat,
@@ -18,9 +18,7 @@ use super::caller::Caller;
 use super::target::{Target, open_exactly, through};
 use super::{Broker, Outcome, Reply, errno, git_config};
 
-const CONFIG_RULE: &str = "protect-git-config";
-const REMOVAL_RULE: &str = "ask-remove-project";
-/// The rule protects this name too, so that no command can open a draft.
+/// The rule on git's config protects this name too, so that no command can open a draft.
 const DRAFT: &str = "config.new";
 const CONFIG_BYTES: u64 = 1 << 20;
 const MOST_PENDING: usize = 16;
@@ -35,7 +33,7 @@ pub(super) struct Pending {
 
 impl Broker {
     pub(super) fn is_only_git_config(&self, ruling: &Ruling) -> bool {
-        matches!(&ruling.enforced.rules[..], [rule] if rule.id == CONFIG_RULE && rule.layer == Layer::Builtin)
+        matches!(&ruling.enforced.rules[..], [rule] if rule.id == rule_id::PROTECT_GIT_CONFIG && rule.layer == Layer::Builtin)
     }
 
     /// One of the files that make the project's own repository.
@@ -55,7 +53,7 @@ impl Broker {
             .ticket
             .approved
             .iter()
-            .any(|it| it.id == REMOVAL_RULE && it.layer == Layer::Builtin);
+            .any(|it| it.id == rule_id::ASK_REMOVE_PROJECT && it.layer == Layer::Builtin);
         (approved
             && ruling.firmness() == 2
             && ruling.enforced.rules.iter().all(|it| it.id.starts_with("protect-")))

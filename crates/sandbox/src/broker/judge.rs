@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use palisade_model::Access;
+use palisade_model::{Access, rule_id};
 use palisade_profile::{Kind, Ruling};
 use rustix::fs::Access as Permission;
 use rustix::io::Errno;
@@ -81,9 +81,10 @@ impl Broker {
             access == Access::Write && ruling.is_forbidden() && !path.iter().any(|it| it == ".git");
         let advice =
             (checks_out && caller.is_git()).then(|| super::git::checkout_advice(caller, path));
-        let is_credential = ruling.enforced.rules.iter().any(|it| it.id == "hide-credentials")
-            && access == Access::Read
-            || !self.terms.accepts(ruling) && path.ends_with("docker.sock");
+        let is_credential =
+            ruling.enforced.rules.iter().any(|it| it.id == rule_id::HIDE_CREDENTIALS)
+                && access == Access::Read
+                || !self.terms.accepts(ruling) && path.ends_with("docker.sock");
         let advice = advice.or_else(|| is_credential.then(|| self.preset_advice(caller)).flatten());
         self.enforce_on(
             access,

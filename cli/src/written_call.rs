@@ -7,7 +7,7 @@ use palisade_model::{Action, Claimed, without_bom};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-pub(super) const EXAMPLE: &str =
+pub(crate) const EXAMPLE: &str =
     r#"a Call looks like {"action": {"type": "read", "path": ".env"}}"#;
 
 #[derive(Deserialize)]
@@ -24,7 +24,7 @@ struct WrittenCall {
 }
 
 /// `host` and `cwd` hold where it gives none.
-pub(super) fn parse(
+pub(crate) fn parse(
     text: &str,
     host: &str,
     cwd: &str,

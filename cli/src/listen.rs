@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
 use crate::output::Output;
 
-pub(super) fn on_loopback(address: SocketAddr) -> Result<TcpListener, Failure> {
+pub(crate) fn on_loopback(address: SocketAddr) -> Result<TcpListener, Failure> {
     if !address.ip().is_loopback() {
         return Err(Failure::new(Exit::Unsafe, "this is served on loopback alone"));
     }
@@ -23,7 +23,7 @@ pub(super) fn on_loopback(address: SocketAddr) -> Result<TcpListener, Failure> {
 }
 
 /// Prints the address, which with `--json` joins the fields in `about`.
-pub(super) fn serve(address: SocketAddr, site: Router, mut about: Value, output: Output) -> Done {
+pub(crate) fn serve(address: SocketAddr, site: Router, mut about: Value, output: Output) -> Done {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(64)

@@ -11,7 +11,8 @@ use palisade_policy::{
 };
 
 use crate::fleet::Fleet;
-use crate::store::{self, Trust};
+use crate::store;
+use crate::trusted::TrustedProjects;
 use crate::{read_project_layer, read_user_layer};
 
 #[derive(Clone, Default)]
@@ -44,7 +45,8 @@ impl Layers {
     pub fn in_project(self, folders: &Folders, root: Option<&str>) -> Result<Self, Problem> {
         let project =
             root.map(|it| read_project_layer(it.as_ref())).transpose()?.unwrap_or_default();
-        let trust: Trust = store::load(&folders.trust()).ok().flatten().unwrap_or_default();
+        let trust: TrustedProjects =
+            store::load(&folders.trust()).ok().flatten().unwrap_or_default();
         let trusted = root.and_then(|it| trust.projects.get(it)) == Some(&project.digest());
         Ok(Self { project, trusted, ..self })
     }

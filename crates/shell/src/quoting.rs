@@ -23,11 +23,11 @@ impl Reader<'_> {
                 mark_unknown(&mut word);
             } else if self.at_extended_glob() {
                 self.at += 2;
-                self.skip_to(b'(', b')', false)?;
+                self.skip_to(Some(b'('), b')', false)?;
                 mark_unknown(&mut word);
             } else if ends_word(byte) {
                 break;
-            } else if !self.quoted_or_expanded(&mut word)? {
+            } else if !self.quoted_or_expanded(&mut word, false)? {
                 match byte {
                     b'{' => in_braces = true,
                     b',' => has_alternatives |= in_braces,
@@ -58,8 +58,9 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads one escape, quoted string or expansion, if one is next.
-    fn quoted_or_expanded(&mut self, word: &mut Word) -> Result<bool, Limit> {
+    /// Reads one escape, quoted string or expansion, if one is next. `in_text` is inside `"..."` or
+    /// a here-document.
+    fn quoted_or_expanded(&mut self, word: &mut Word, in_text: bool) -> Result<bool, Limit> {
         if self.eat("\\\n") {
             return Ok(true);
         } else if self.eat("\\") {
@@ -70,12 +71,16 @@ impl Reader<'_> {
             word.text.push_str(text);
             self.at += text.len() + usize::from(closed);
             self.script.broken |= !closed;
+            if in_text {
+                // In `"${a:-'$(b)'}"` the single quotes pair up, and hide nothing.
+                self.expansions_in(text)?;
+            }
         } else if self.eat("$'") {
             self.ansi_c(word);
         } else if self.eat("\"") || self.eat("$\"") {
             self.interpolated(word, true)?;
         } else {
-            return self.expansion(word);
+            return self.expansion(word, in_text);
         }
         word.quoted = true;
         Ok(true)
@@ -93,7 +98,7 @@ impl Reader<'_> {
                     Some('"') if in_quotes => word.text.push('"'),
                     other => word.text.extend(['\\'].into_iter().chain(other)),
                 }
-            } else if !self.expansion(word)? {
+            } else if !self.expansion(word, true)? {
                 word.text.extend(self.next_char());
             }
         }
@@ -109,9 +114,9 @@ impl Reader<'_> {
         Ok(word)
     }
 
-    fn expansion(&mut self, word: &mut Word) -> Result<bool, Limit> {
+    fn expansion(&mut self, word: &mut Word, in_text: bool) -> Result<bool, Limit> {
         if self.eat("`") {
-            self.backquoted()?;
+            self.backquoted(in_text)?;
         } else if !self.eat("$") {
             return Ok(false);
         } else if self.eat_variable("HOME") {
@@ -125,9 +130,9 @@ impl Reader<'_> {
         } else if self.eat("(") {
             self.subshell(Until::Parenthesis)?;
         } else if self.eat("{") {
-            self.skip_to(0, b'}', true)?;
+            self.skip_to(None, b'}', in_text)?;
         } else if self.eat("[") {
-            self.skip_to(b'[', b']', false)?;
+            self.skip_to(Some(b'['), b']', true)?;
         } else {
             match self.rest().bytes().take_while(|it| is_name(*it)).count() {
                 0 if self.peek().is_some_and(|it| b"@*#?-$!".contains(&it)) => self.at += 1,
@@ -170,7 +175,7 @@ impl Reader<'_> {
     }
 
     /// Passes over the inside of `${ }` or the like, which may hold commands.
-    fn skip_to(&mut self, open: u8, close: u8, in_parameter: bool) -> Result<(), Limit> {
+    fn skip_to(&mut self, open: Option<u8>, close: u8, in_text: bool) -> Result<(), Limit> {
         self.budget.descend()?;
         let (mut depth, mut ignored) = (1_usize, Word::default());
         while depth > 0 {
@@ -178,8 +183,8 @@ impl Reader<'_> {
                 self.script.broken = true;
                 break;
             };
-            if !self.quoted_or_expanded(&mut ignored)? {
-                depth += usize::from(byte == open && !in_parameter);
+            if !self.quoted_or_expanded(&mut ignored, in_text)? {
+                depth += usize::from(Some(byte) == open);
                 depth -= usize::from(byte == close);
                 self.next_char();
             }
@@ -188,13 +193,14 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn backquoted(&mut self) -> Result<(), Limit> {
+    fn backquoted(&mut self, in_text: bool) -> Result<(), Limit> {
         let mut inner = String::new();
         loop {
             match self.next_char() {
                 Some('`') => break,
                 Some('\\') => match self.next_char() {
                     Some(c @ ('$' | '`' | '\\')) => inner.push(c),
+                    Some('"') if in_text => inner.push('"'),
                     other => inner.extend(['\\'].into_iter().chain(other)),
                 },
                 Some(c) => inner.push(c),

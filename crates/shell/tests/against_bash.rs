@@ -38,6 +38,7 @@ const LEAVES: &[&str] = &[
     "sh -ec 'probe N'",
     "echo 'probe N' | sh",
     "echo `probe N`",
+    "echo \"`probe \\\"N\\\"`\"",
     "echo \"`echo \\`probe N\\``\"",
     "a=( $(probe N) ); a[$(probe N; echo 1)]=x",
     "declare -a x=( \"$(probe N)\" )",
@@ -76,7 +77,8 @@ const FORMS: &[&str] = &[
     "case x in x) %A;& y) %B;;& esac",
     "(f() { %A; }; f); %B",
     "(function g () ( %A ); g); %B",
-    "time -p { %A; }; %B",
+    // Bash 5.2 does not know `time` at the start of a substitution.
+    ":; time -p { %A; }; %B",
     "bash -c %Q; %B",
     "eval %Q; %B",
     "cat <( %A ); %B",

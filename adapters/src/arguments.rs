@@ -75,7 +75,7 @@ impl<'a> Arguments<'a> {
         else {
             return Ok(None);
         };
-        crate::strict::walk(self.raw, &mut |_, _| {})
+        palisade_arguments::strict::walk(self.raw, &mut |_, _| {})
             .map_err(|why| PayloadError(format!("the tool's arguments are malformed: {why}")))?;
         let needed = |names| {
             self.text(names)

@@ -20,8 +20,7 @@ mod patch;
 mod payload;
 pub mod servers;
 mod settings;
-pub mod strict;
-pub mod tool;
+mod tool;
 mod transcript;
 mod wrapping;
 

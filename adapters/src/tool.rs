@@ -3,36 +3,7 @@
 use palisade_model::limits::PATH_BYTES;
 use palisade_model::{Action, ToolCall, excerpt, spelled};
 
-use crate::{PayloadError, strict};
-
-const MOST_ARGUMENTS: usize = 10_000;
-const PATH_KEYS: [&str; 10] = [
-    "path",
-    "file",
-    "filename",
-    "dir",
-    "directory",
-    "folder",
-    "source",
-    "destination",
-    "target",
-    "cwd",
-];
-const URL_KEYS: [&str; 3] = ["url", "uri", "endpoint"];
-/// Arguments that are prose or contents, whatever they start with.
-const TEXT_KEYS: [&str; 11] = [
-    "content",
-    "text",
-    "body",
-    "prompt",
-    "description",
-    "message",
-    "query",
-    "pattern",
-    "title",
-    "string",
-    "comment",
-];
+use crate::PayloadError;
 
 /// `mcp__SERVER__TOOL` belongs to that server, and any other name to the host.
 pub(crate) fn action(host: &str, tool: &str, input: &str) -> Result<Action, PayloadError> {
@@ -53,55 +24,11 @@ pub(crate) fn of_server(
         server => server.unwrap_or_else(|| host.into()),
     };
     let mut call = ToolCall::new(&server, &excerpt(name, PATH_BYTES));
-    read_arguments(&mut call, input).map(|()| Action::Tool(call))
+    palisade_arguments::read(&mut call, input).map(|()| Action::Tool(call)).map_err(PayloadError)
 }
 
 /// The server and the tool in a name that only joins them with `mark`, by the servers that are `known`.
 pub(crate) fn split<'a>(name: &'a str, mark: char, known: &[String]) -> Option<(&'a str, &'a str)> {
     let splits = name.rmatch_indices(mark).map(|(at, _)| (&name[..at], &name[at + 1..]));
     splits.into_iter().find(|(server, _)| known.iter().any(|it| spelled(it) == spelled(server)))
-}
-
-/// Adds to `call` the paths and addresses in its arguments, and their digest.
-pub fn read_arguments(call: &mut ToolCall, json: &str) -> Result<(), PayloadError> {
-    let mut is_full = false;
-    let walked = strict::walk(json, &mut |key, text| {
-        is_full = is_full || call.paths.len() + call.urls.len() > MOST_ARGUMENTS;
-        match (!is_full).then(|| kind(&key.to_lowercase(), text)).flatten() {
-            Some(Kind::Path) => call.paths.push(text.into()),
-            Some(Kind::Address) => call.urls.push(text.into()),
-            None => {}
-        }
-    });
-    walked.map_err(|why| PayloadError(format!("the tool's arguments are malformed: {why}")))?;
-    if call.paths.len() + call.urls.len() > MOST_ARGUMENTS {
-        return Err(PayloadError(format!(
-            "the call names more than {MOST_ARGUMENTS} paths and addresses"
-        )));
-    }
-    call.input = Some(palisade_seal::short_digest(json));
-    Ok(())
-}
-
-enum Kind {
-    Path,
-    Address,
-}
-
-fn kind(key: &str, text: &str) -> Option<Kind> {
-    let named = |names: &[&str]| {
-        names.iter().any(|it| key.ends_with(it) || key.trim_end_matches('s').ends_with(it))
-    };
-    let start = excerpt(text.trim_start(), 8).to_lowercase();
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|it| start.starts_with(it));
-    let is_short = text.len() < PATH_BYTES;
-    match start.split_once(':').map(|(scheme, _)| scheme) {
-        _ if named(&TEXT_KEYS) || text.is_empty() => None,
-        Some("file") if text.contains(":/") => Some(Kind::Address),
-        Some("http" | "https" | "ws" | "wss") => named(&URL_KEYS).then_some(Kind::Address),
-        _ if named(&PATH_KEYS) => (is_short || !text.contains('\n')).then_some(Kind::Path),
-        _ if !is_short || text.contains('\n') => None,
-        _ => starts(&["/", "~/", "./", "../", "%2f", "%7e", "%2e", "~%2f", "..%2f", "%252f"])
-            .then_some(Kind::Path),
-    }
 }

@@ -54,7 +54,7 @@ pub fn call_of(mut given: Submission) -> Result<Call, String> {
         };
     }
     if let (Action::Tool(tool), Some(arguments)) = (&mut action, arguments)
-        && let Err(why) = palisade_adapters::tool::read_arguments(tool, &arguments)
+        && let Err(why) = palisade_arguments::read(tool, &arguments)
     {
         action = Action::Unreadable { error: why.to_string() };
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use palisade_adapters::{strict, tool};
+use palisade_arguments::strict;
 use palisade_model::{ToolCall, excerpt};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ fn asks<'a>(message: &'a str, server: &str) -> Result<Asks<'a>, String> {
     };
     let call = |name: &str, arguments: &str| {
         let mut call = ToolCall::new(server, &excerpt(name, 1024));
-        tool::read_arguments(&mut call, arguments).map(|()| call).map_err(|why| why.to_string())
+        palisade_arguments::read(&mut call, arguments).map(|()| call)
     };
     match &*method {
         "tools/call" => {

@@ -127,6 +127,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_rules_that_the_code_names_are_built_in() {
+        use palisade_model::rule_id::*;
+        let built_in = BUILTIN.as_ref().unwrap();
+        for id in [
+            ASK_HARD_RESET,
+            ASK_NEW_DOMAIN,
+            ASK_REMOVE_PROJECT,
+            HIDE_CREDENTIALS,
+            PROTECT_GIT_CONFIG,
+        ] {
+            assert!(built_in.iter().any(|it| it.about.id == id), "{id}");
+        }
+    }
+
+    #[test]
     fn the_built_in_rules_validate_and_give_their_reasons() {
         for text in [GUARDS, DEFAULT_PACK] {
             rules::validate(&Source::new("built-in", text), &text.parse().unwrap()).unwrap();

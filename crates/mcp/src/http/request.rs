@@ -4,7 +4,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Multipart, Request};
 use axum::http::request::Parts;
 use axum::http::{Method, header};
-use palisade_adapters::strict;
+use palisade_arguments::strict;
 use palisade_model::excerpt;
 use serde_json::value::RawValue;
 

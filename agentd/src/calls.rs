@@ -83,12 +83,15 @@ pub(crate) struct Calls {
     folder: PathBuf,
     /// By the `seq` of the decision.
     open: BTreeMap<u64, Open>,
+    /// Calls from the daemon before that no hook will close. Their end may have gone unheard.
+    inherited: Vec<u64>,
 }
 
 impl Calls {
     /// Takes over the tickets of the daemon before, as far as they are `still_good`.
     pub(crate) fn resume(folder: &Path, mut still_good: impl FnMut(&Ticket) -> bool) -> Self {
-        let mut calls = Self { folder: folder.into(), open: BTreeMap::new() };
+        let mut calls =
+            Self { folder: folder.into(), open: BTreeMap::new(), inherited: Vec::new() };
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let Some(ticket) = Ticket::peek(&entry.path()).ok().filter(&mut still_good) else {
                 let _ = fs::remove_file(entry.path());
@@ -100,13 +103,26 @@ impl Calls {
                 cwd: ticket.project.clone().unwrap_or_else(|| "/".into()),
                 call: Action::Shell { command: ticket.command.clone() },
             };
+            calls.inherited.extend(ticket.call.is_none().then_some(ticket.decision));
             let open = Open::new(subject, &ticket.session, ticket.call.clone(), false);
             calls.add(
                 ticket.decision,
                 open.with_ticket(entry.file_name().to_string_lossy().into(), &ticket),
             );
         }
+        calls.close_abandoned();
         calls
+    }
+
+    fn close_abandoned(&mut self) {
+        for decision in std::mem::take(&mut self.inherited) {
+            let ticket = self.open.get(&decision).and_then(|it| it.ticket.as_ref());
+            match ticket.map(|(name, _)| self.folder.join(name)) {
+                Some(path) if Ticket::is_unused(&path) => drop(self.close(decision)),
+                Some(_) => self.inherited.push(decision),
+                None => {}
+            }
+        }
     }
 
     pub(crate) fn add(&mut self, decision: u64, open: Open) {
@@ -124,6 +140,7 @@ impl Calls {
         profile: &str,
         open: Open,
     ) -> Result<PathBuf, Error> {
+        self.close_abandoned();
         let name = Ticket::name_prefix(&ticket.session) + &palisade_seal::random_name()?;
         let path = self.folder.join(&name);
         let write = || {
@@ -229,6 +246,7 @@ impl Calls {
     }
 
     pub(crate) fn session_ended(&mut self, host: &str, session: &str) -> Vec<(u64, Open)> {
+        self.close_abandoned();
         let own =
             self.open.iter().filter(|(_, it)| it.subject.host == host && it.session == session);
         let decisions: Vec<u64> = own.map(|(seq, _)| *seq).collect();

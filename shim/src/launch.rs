@@ -35,6 +35,7 @@ pub(crate) fn run_job(
     lend: Option<PathBuf>,
     nested: Option<Nested>,
 ) -> i32 {
+    let _in_use = Ticket::mark_in_use(ticket);
     let (ticket, profile) = match Ticket::take(ticket) {
         Ok(read) => read,
         Err(error @ TicketError::Gone) => {

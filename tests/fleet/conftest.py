@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-pytest.register_assert_rewrite("fleet_rig", "scratch_home")
+pytest.register_assert_rewrite("fleet_rig")
 
 from fleet_rig import DATABASES, FLEET, Admin, Database, Fleet, Postgres  # noqa: E402
 from scratch_home import PROGRAMS, home_in, scratch_folder  # noqa: E402

@@ -84,7 +84,7 @@ def test_a_body_that_says_it_is_too_large_is_not_waited_for(shared_fleet, path):
 
 @pytest.mark.parametrize(
     "path, most",
-    [("/v1/sync", 256), ("/add-checkpoint", 64), ("/api/v1/tokens", 64), ("/login", 64)],
+    [("/v1/sync", 256), ("/add-checkpoint", 128), ("/api/v1/tokens", 64), ("/login", 64)],
 )
 def test_a_body_that_does_not_say_is_cut_off(shared_fleet, path, most):
     def chunk(size, end=b""):

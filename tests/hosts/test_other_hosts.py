@@ -286,10 +286,11 @@ def test_each_call_is_in_the_ledger_once(host, guarded):
     assert relayed == [it["seq"] for it in shown if it["applied"] == "passed"] != []
 
 
-def test_each_call_that_ran_has_an_outcome(guarded):
-    vetoed = guarded.decision("git tag")
+def test_each_call_that_ran_has_an_outcome(host, guarded):
+    # OpenCode tells no hook of a tool that fails.
+    untold = ["git tag", "absent.txt"] if host == "opencode" else ["git tag"]
     for decision in by_hooks(guarded):
-        if decision["applied"] == "passed" and decision != vetoed:
+        if decision["applied"] == "passed" and decision not in map(guarded.decision, untold):
             outcome = guarded.outcome(decision)
             if decision["call"]["type"] == "shell":
                 assert outcome["confinement"] == "confirmed", decision

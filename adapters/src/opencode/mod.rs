@@ -17,7 +17,7 @@ use crate::{
 pub const SHELL_VARIABLE: &str = "PALISADE_SHELL";
 pub const TICKET_VARIABLE: &str = "PALISADE_TICKET";
 
-const NAME: &str = "opencode";
+pub const NAME: &str = "opencode";
 const PLUGIN: &str = include_str!("plugin.js");
 const TOOLS: &Tools = &[
     ("bash", Does::Shell("command")),

@@ -77,7 +77,7 @@ pub fn checkpointed(folder: &Path) -> Option<u64> {
 }
 
 pub fn claimed_size(note: &str) -> Option<u64> {
-    Some(Checkpoint::parse(note.split_once('\n')?.1)?.size)
+    Some(Checkpoint::parse(note::text(note).ok()?.split_once('\n')?.1)?.size)
 }
 
 /// Checkpoints and proofs travel by mail and clipboard, which change line ends and margins.

@@ -238,6 +238,9 @@ impl<'a> Scan<'a> {
                 .map_err(|error| Fault { unfinished: !path.exists(), ..self.fault(error) })?;
             while segment::next_line(&mut reader, &mut line).map_err(|error| self.fault(error))? {
                 let Some(line) = line.strip_suffix(b"\n") else {
+                    if line.len() >= palisade_model::limits::RECORD_BYTES {
+                        return Err(self.fault("the line is longer than the limit of 16 MiB"));
+                    }
                     return Err(Fault { unfinished: true, ..self.fault("the line is cut short") });
                 };
                 let head = self.head_in_order(line)?;

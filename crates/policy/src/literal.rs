@@ -29,7 +29,9 @@ impl Literal {
             "Program" if id.contains('/') => Err("a Program is a base name, with no folder".into()),
             _ => Ok(None),
         };
-        checked.map_err(|why: String| format!("{uid}: {why}"))
+        checked.map_err(|why: String| {
+            format!("{}: {why}", palisade_model::excerpt(&uid.to_string(), 200))
+        })
     }
 }
 

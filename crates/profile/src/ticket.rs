@@ -145,6 +145,16 @@ impl Ticket {
         Ok((ticket, profile))
     }
 
+    /// Shows a later daemon that the command runs, for as long as the result is kept.
+    pub fn mark_in_use(path: &Path) -> Option<fs::File> {
+        fs::File::open(path).ok().filter(|it| it.lock_shared().is_ok())
+    }
+
+    /// False for one that is gone: a policy edit withdraws the ticket of a command that runs on.
+    pub fn is_unused(path: &Path) -> bool {
+        fs::File::open(path).is_ok_and(|it| it.try_lock().is_ok())
+    }
+
     pub fn parse(text: &str) -> Result<(Self, Profile), TicketError> {
         let (ticket, profile) = text.split_once('\n').unwrap_or_default();
         Ok((Self::decode(ticket)?, serde_json::from_str(profile)?))

@@ -45,6 +45,12 @@ pub(crate) fn run(job: &'static Job) -> io::Result<i32> {
     let status = front.follow();
     drop(front);
     match status? {
+        // OpenCode waits for ever for a shell that a signal ended, as after `palisade stop`.
+        Some(status)
+            if job.ticket.host == palisade_adapters::opencode::NAME && job.nested.is_none() =>
+        {
+            Ok(status.code())
+        }
         Some(status) => Ok(mirror(status)),
         None => {
             children::end_all(|_, _| {});

@@ -259,9 +259,20 @@ impl Daemon {
         project: &Project,
         work: impl FnOnce(&Gate<'_>) -> T,
     ) -> (Result<(T, InForce), Problem>, Vec<String>) {
+        self.with_gate_as(false, who, project, work)
+    }
+
+    /// `just_checked` says that this call has looked at the policy's files already.
+    pub(crate) fn with_gate_as<T>(
+        &self,
+        just_checked: bool,
+        who: &Principal,
+        project: &Project,
+        work: impl FnOnce(&Gate<'_>) -> T,
+    ) -> (Result<(T, InForce), Problem>, Vec<String>) {
         let (in_force, problems) = self.with_policies(|it| {
             (
-                it.in_force(who, project),
+                it.in_force(who, project, just_checked),
                 [it.problems(&project.root), Vec::from_iter(it.fleet.expiry_warning())].concat(),
             )
         });

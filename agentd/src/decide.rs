@@ -32,8 +32,9 @@ struct Judged {
 }
 
 impl Daemon {
+    /// The caller has just checked the policy's files.
     fn judge(&self, call: &Call, who: &Principal, project: &Project, calls: u64) -> Judged {
-        let (judged, warnings) = self.with_gate(who, project, |gate| {
+        let (judged, warnings) = self.with_gate_as(true, who, project, |gate| {
             gate.decide_as(&call.claimed, &call.action, &call.cwd, calls)
         });
         let (mut decided, in_force, warnings) = match judged {
@@ -332,7 +333,10 @@ impl Daemon {
                 .map(|it| it.map(Approved::plain))
         };
         let redeem = || once().or_else(|| (effect == Effect::Ask).then(script).flatten());
-        match (effect != Effect::Deny).then(redeem).flatten().transpose() {
+        // An allowed command may have been approved to run unconfined.
+        let is_shell = matches!(subject.call, Action::Shell { .. });
+        let may_be_approved = effect == Effect::Ask || effect == Effect::Allow && is_shell;
+        match may_be_approved.then(redeem).flatten().transpose() {
             Ok(approved) => (approved, Vec::new()),
             Err(why) => (None, vec![format!("An earlier approval does not count: {why}.")]),
         }

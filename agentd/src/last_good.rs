@@ -132,6 +132,8 @@ pub(crate) struct Layer<T> {
     pub(crate) place: Place,
     /// Keeps the last good files across a restart.
     saved: PathBuf,
+    /// The folder's policy files, as of its stamp.
+    listing: (Option<Stamp>, Vec<PathBuf>),
     stamp: Option<Stamp>,
     good: Option<(LayerFiles, Arc<T>)>,
     pub(crate) problem: Option<Problem>,
@@ -141,7 +143,7 @@ impl<T: Loaded> Layer<T> {
     pub(crate) fn new(place: Place, state: &Path) -> Self {
         let name = palisade_seal::digest(place.policies.as_os_str().as_encoded_bytes());
         let saved = state.join(format!("last-good/{}.json", &name[..32]));
-        Self { place, saved, stamp: None, good: None, problem: None }
+        Self { place, saved, listing: Default::default(), stamp: None, good: None, problem: None }
     }
 
     /// The layer in force. There is none if it has never been good.
@@ -156,11 +158,15 @@ impl<T: Loaded> Layer<T> {
 
     /// Takes up an edit, and says what came of it.
     pub(crate) fn refresh(&mut self) -> Option<PolicyChange> {
-        let paths = self.place.policy_files().unwrap_or_else(|_| vec![self.place.policies.clone()]);
-        if !Stamp::renew(
-            &mut self.stamp,
-            paths.into_iter().chain(self.place.config.clone()).collect(),
-        ) {
+        let (folder, (listed, paths)) = (|| vec![self.place.policies.clone()], &mut self.listing);
+        if Stamp::renew(listed, folder()) {
+            *paths = self.place.policy_files().unwrap_or_else(|_| {
+                *listed = None;
+                folder()
+            });
+        }
+        if !Stamp::renew(&mut self.stamp, paths.iter().chain(&self.place.config).cloned().collect())
+        {
             return None;
         }
         let is_first = self.good.is_none() && self.problem.is_none();

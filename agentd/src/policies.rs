@@ -218,8 +218,11 @@ impl Policies {
         &mut self,
         who: &Principal,
         project: &Project,
+        just_checked: bool,
     ) -> Result<InForce, Problem> {
-        let policy = self.policy(&project.root)?;
+        let known = self.workspaces.get(&project.root).and_then(|it| it.policy.clone());
+        let policy =
+            known.filter(|_| just_checked).map_or_else(|| self.policy(&project.root), Ok)?;
         let project = project.clone().with(&Disk, &policy.added_folders(who), &self.variables.home);
         let locations = self.locations(&policy, &project);
         let ordinary = Principal { program: String::new(), ..who.clone() };

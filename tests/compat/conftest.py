@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "fleet"))
-pytest.register_assert_rewrite("scratch_home", "snapshots")
+pytest.register_assert_rewrite("fleet_rig", "snapshots")
 
 from fleet_rig import FLEET  # noqa: E402
 from scratch_home import PROGRAMS, home_in, scratch_folder  # noqa: E402

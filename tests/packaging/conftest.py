@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("scratch_home", "release_rig")
+pytest.register_assert_rewrite("release_rig")
 
 from release_rig import Release, new_key  # noqa: E402
 from scratch_home import PROGRAMS, home_in, scratch_folder  # noqa: E402

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("scratch_home", "sdk_rig")
+pytest.register_assert_rewrite("sdk_rig")
 
 from scratch_home import PROGRAMS, home_in, scratch_folder  # noqa: E402
 from sdk_rig import Agents, install  # noqa: E402

@@ -86,9 +86,7 @@ pub(crate) fn walk<'a>(
     grant: &mut Grant<'_>,
 ) -> Result<Plan, Error> {
     let root = open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map_err(io::Error::from)?;
-    let secrets = terms.kernel.has_broker().then(|| {
-        [Access::Read, Access::Execute].map(|it| Secrets::find(terms, it, search.as_ref()))
-    });
+    let secrets = terms.kernel.has_broker().then(|| Secrets::find(terms, search.as_ref()));
     let mut accesses = vec![Access::Write, Access::Read, Access::Execute];
     accesses.extend((!terms.brokers_sockets()).then_some(Access::ConnectSocket));
     let plan = Plan { search: search.map(|it| it.stillness), ..Plan::default() };

@@ -1,6 +1,7 @@
 //! Whether a folder holds anything that must not be read, as far as that can be told without
 //! walking it.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -32,7 +33,22 @@ fn is_within_reach(path: &Path) -> bool {
 }
 
 impl<'a> Secrets<'a> {
-    pub(crate) fn find(terms: &Terms<'a>, access: Access, search: Option<&Search<'a>>) -> Self {
+    /// For reading and for executing, which name much the same paths.
+    pub(crate) fn find(terms: &Terms<'a>, search: Option<&Search<'a>>) -> [Self; 2] {
+        let mut known = HashMap::new();
+        [Access::Read, Access::Execute].map(|access| {
+            Self::for_access(terms, access, search, |path| {
+                *known.entry(path.as_os_str()).or_insert_with(|| is_within_reach(path))
+            })
+        })
+    }
+
+    fn for_access(
+        terms: &Terms<'a>,
+        access: Access,
+        search: Option<&Search<'a>>,
+        mut is_within_reach: impl FnMut(&'a Path) -> bool,
+    ) -> Self {
         let table = terms.profile.table(access);
         let denied = |cells: usize| {
             let plain = table.cells.get(cells).and_then(|it| it.known.first());

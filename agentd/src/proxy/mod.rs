@@ -45,6 +45,8 @@ pub(crate) async fn serve(
     upstream: Upstream,
 ) -> io::Result<()> {
     client.set_nodelay(true)?;
+    // The client is on loopback, where BBR's pacing only slows a download.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&client, "reno");
     let (proxy, mut client) = (Proxy { gate, upstream }, BufReader::new(client));
     match timeout(PATIENCE, client.fill_buf()).await??.first() {
         Some(&request::SOCKS_VERSION) => proxy.socks(client).await,

@@ -51,6 +51,7 @@ fuzz:
 packages:
 	scripts/setup lint
 	packaging/compile "$(TARGET)/bin"
+	rm -rf "$(TARGET)/packages"
 	packaging/build --bin "$(TARGET)/bin" --out "$(TARGET)/packages"
 
 install:

@@ -46,6 +46,13 @@ impl OwnSandbox {
         self.lacks.iter().copied().chain(NONE_HAS)
     }
 
+    /// Whether its switches are as `write` sets them.
+    pub fn is_on(&self, file: &Settings) -> bool {
+        let present = file.value();
+        let mut wanted = (self.entries)(&Outline::default(), &present).into_iter();
+        wanted.all(|(key, value)| value.is_array() || at(&present, key) == Some(&value))
+    }
+
     /// Takes back the `earlier` changes and, given an `outline`, makes and returns new ones.
     pub fn write(
         &self,
@@ -65,7 +72,7 @@ impl OwnSandbox {
             }
             let present = document.value();
             for (key, value) in outline.into_iter().flat_map(|it| (self.entries)(it, &present)) {
-                let before = parts(key).iter().try_fold(&present, |it, part| it.get(part));
+                let before = at(&present, key);
                 if let Value::Array(members) = value {
                     let is_new = |it: &Value| {
                         !before.and_then(Value::as_array).is_some_and(|all| all.contains(it))
@@ -83,6 +90,10 @@ impl OwnSandbox {
         })?;
         Ok(made)
     }
+}
+
+fn at<'a>(settings: &'a Value, key: &str) -> Option<&'a Value> {
+    key.split('.').try_fold(settings, |it, part| it.get(part))
 }
 
 fn parts(key: &str) -> Vec<&str> {

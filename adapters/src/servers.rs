@@ -15,41 +15,48 @@ pub struct Server {
     pub name: String,
     /// Without the relay. Empty for a server that is reached over HTTP.
     pub words: Vec<String>,
+    pub cwd: Option<String>,
     pub env: BTreeMap<String, String>,
     /// The variables that its settings give it or pass on to it.
     pub variables: Vec<String>,
     pub is_wrapped: bool,
     /// `install` did not put the relay there, so it stays.
-    by_hand: bool,
+    pub by_hand: bool,
     /// The keys that lead to it.
     path: Vec<String>,
     /// Its `command` is an array, and it has no `args`.
     is_one_array: bool,
 }
 
+/// A port is often written as a number.
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
 fn texts(value: &Value) -> Vec<String> {
-    serde_json::from_value(value.clone()).unwrap_or_default()
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(all) => all.iter().map(text).collect(),
+        one => vec![text(one)],
+    }
 }
 
 fn server(path: Vec<String>, name: &str, entry: &Value) -> Server {
-    let first = entry["command"].as_str().map(String::from);
-    let mut words = Vec::from_iter(
-        first.into_iter().chain(texts(&entry["command"])).chain(texts(&entry["args"])),
-    );
+    let mut words = [texts(&entry["command"]), texts(&entry["args"])].concat();
+
     let is_relay = words.first().is_some_and(|it| Path::new(it).ends_with("palisade"))
         && words.get(1..3) == Some(&["mcp".into(), "wrap".into()]);
     let relay = words.iter().position(|it| it == "--").filter(|_| is_relay);
     let by_hand =
         is_relay && !words.drain(..relay.map_or(0, |it| it + 1)).any(|it| it == "--folders");
     let env = ["env", "environment"].into_iter().filter_map(|it| entry[it].as_object()).flatten();
-    let env = BTreeMap::from_iter(
-        env.map(|(name, it)| (name.clone(), it.as_str().unwrap_or_default().into())),
-    );
+    let env = BTreeMap::from_iter(env.map(|(name, it)| (name.clone(), text(it))));
     Server {
         name: spelled(name),
         words,
         variables: env.keys().cloned().chain(texts(&entry["env_vars"])).collect(),
         env,
+        cwd: entry["cwd"].as_str().map(String::from),
         is_wrapped: is_relay,
         by_hand,
         path: [path, vec![name.into()]].concat(),
@@ -77,7 +84,7 @@ pub fn list(file: &Settings) -> Vec<Server> {
 
 /// Takes the relay away from in front of each server or, given the program and its folders, puts it there.
 pub fn rewrap(file: &mut Settings, relay: Option<(&Path, &Folders)>) -> Result<(), SettingsError> {
-    if relay.is_some() {
+    if relay.is_some() || file.text.contains("--folders") {
         // A file that cannot be read would seem to have no servers.
         if file.is_toml() { file.edit_toml(|_| Ok(()))? } else { file.edit_json(|_| Ok(()))? }
     }

@@ -55,7 +55,7 @@ impl Daemon {
         let granted =
             approvals::grant(&self.folders, &self.recorder.signer(), &call, unconfined, expires);
         if granted.is_ok() && call.subject.host == JobChange::HOST {
-            self.wake_jobs(Some((call.session, id)));
+            self.wake_jobs(Some(call.session));
         }
         granted.map(|()| Reply::Done).map_err(|error| error.to_string())
     }

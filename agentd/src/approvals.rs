@@ -168,6 +168,13 @@ pub(crate) fn take(folders: &Folders, id: u64) -> Option<Waiting> {
     Some(call.clone())
 }
 
+/// Takes a session's calls off the list, unapproved.
+pub fn withdraw(folders: &Folders, session: &str) {
+    for call in waiting(folders).iter().filter(|it| it.session == session) {
+        let _ = fs::remove_file(waiting_file(folders, call.id));
+    }
+}
+
 fn token_file(folders: &Folders, subject: &Subject) -> PathBuf {
     folder(folders).join(format!("{}.token", &subject.digest()[..32]))
 }

@@ -110,10 +110,9 @@ impl Daemon {
     }
 
     /// Apart, because a job's runner needs the daemon to answer.
-    pub(crate) fn wake_jobs(&self, approved: Option<(String, u64)>) {
+    pub(crate) fn wake_jobs(&self, approved: Option<String>) {
         let (wake, folders) = (self.services.wake_jobs, self.folders.clone());
-        let waking = std::thread::Builder::new()
-            .spawn(move || wake(&folders, approved.as_ref().map(|(job, seq)| (&**job, *seq))));
+        let waking = std::thread::Builder::new().spawn(move || wake(&folders, approved.as_deref()));
         waking.map(drop).unwrap_or_else(crate::log);
     }
 

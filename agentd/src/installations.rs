@@ -9,12 +9,32 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installations {
     pub hosts: BTreeMap<String, Installation>,
+    /// A host's other folders, as for a second account.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elsewhere: Vec<(String, Installation)>,
     /// Folders that the user's variables had moved, by their usual place in the home folder.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub moved: BTreeMap<String, PathBuf>,
     /// In an administrator's file alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub managed: Option<palisade_model::Managed>,
+}
+
+impl Installations {
+    pub fn all(&self) -> impl Iterator<Item = (&String, &Installation)> {
+        self.elsewhere.iter().map(|(host, it)| (host, it)).chain(&self.hosts)
+    }
+
+    pub fn add(&mut self, host: &str, installation: Installation) {
+        let before = self.hosts.insert(host.into(), installation);
+        self.elsewhere.extend(before.map(|it| (host.into(), it)));
+    }
+
+    /// Says whether it was there.
+    pub fn remove(&mut self, host: &str) -> bool {
+        self.elsewhere.retain(|(name, _)| name != host);
+        self.hosts.remove(host).is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -67,7 +67,7 @@ pub struct Services {
     pub end_commands: fn(&Path),
     /// Takes up the jobs that a crash interrupted and, if one is named, that job after the
     /// approval of that decision.
-    pub wake_jobs: fn(&Folders, Option<(&str, u64)>),
+    pub wake_jobs: fn(&Folders, Option<&str>),
 }
 
 #[derive(Debug, thiserror::Error)]

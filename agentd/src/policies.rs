@@ -327,13 +327,13 @@ fn fixed_variables(folders: &Folders, runtime: &Path, binary: &Path) -> Variable
 
 fn with_installed(mut variables: Variables, folders: &Folders) -> Variables {
     let installations: Installations = load_or_default(&folders.installations());
-    variables.moved.extend(installations.moved);
-    for (host, installation) in installations.hosts {
+    variables.moved.extend(installations.moved.clone());
+    for (host, installation) in installations.all() {
         variables.binaries.extend(binaries(&installation.shim));
-        let usual = palisade_adapters::host(&host).map(|it| it.about().folder);
+        let usual = palisade_adapters::host(host).map(|it| it.about().folder);
         let usual = usual.filter(|it| folders.home.join(it) != installation.folder);
         variables.moved.extend(usual.map(|it| (it.into(), installation.folder.clone())));
-        variables.host_folders.push((host, installation.folder));
+        variables.host_folders.push((host.clone(), installation.folder.clone()));
     }
     variables
 }

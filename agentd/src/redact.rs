@@ -6,6 +6,7 @@ use palisade_model::{Action, Finding, ToolCall, excerpt, limits};
 use regex::Regex;
 
 const MARK: &str = "REDACTED";
+const LONGEST_PATH: usize = 512;
 
 /// A word in a name that says its value is a secret.
 const NAME: &str = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|api[_-]?key|access[_-]?key|private[_-]?key|cookie|signature|_key|_pass|_pwd|_pat|_auth)";
@@ -48,6 +49,13 @@ pub(crate) fn text(text: &str) -> String {
     replaced.into()
 }
 
+/// An argument is judged as a path on a guess, and may be a comment, a query or a small file.
+fn looks_like_contents(path: &str) -> bool {
+    let is_code = path.contains(' ') && path.contains(['"', '\'', '=', ';', '{', '<']);
+    let is_comment = ["// ", "/* ", "/**"].iter().any(|it| path.starts_with(it));
+    is_code || is_comment || path.len() > LONGEST_PATH || path.contains(char::is_control)
+}
+
 /// `data` lists the here-documents in a shell line that are only file contents.
 pub(crate) fn action(action: &Action, data: &[String]) -> Action {
     let mut action = action.clone();
@@ -64,6 +72,7 @@ pub(crate) fn action(action: &Action, data: &[String]) -> Action {
         Action::Tool(ToolCall { paths, urls, input, .. }) => {
             // Short arguments could be guessed from their digest.
             *input = None;
+            paths.iter_mut().filter(|it| looks_like_contents(it)).for_each(|it| *it = MARK.into());
             paths.iter_mut().chain(urls).for_each(|it| *it = text(it))
         }
         _ => {}

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod failure;
+mod given;
 mod listen;
 mod output;
 mod terminal;

@@ -5,7 +5,9 @@ use std::path::Path;
 use palisade_model::wire::Submission;
 use palisade_model::{Action, Claimed, without_bom};
 use serde::Deserialize;
+use serde::de::Error;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 pub(crate) const EXAMPLE: &str =
     r#"a Call looks like {"action": {"type": "read", "path": ".env"}}"#;
@@ -31,6 +33,16 @@ pub(crate) fn parse(
     check: bool,
 ) -> serde_json::Result<Submission> {
     let written: WrittenCall = serde_json::from_str(without_bom(text))?;
+    // A misplaced `arguments` or `path` would go unjudged.
+    let (given, known) = (serde_json::from_str::<Value>(without_bom(text))?, json!(written.action));
+    let mut fields = given["action"].as_object().into_iter().flatten();
+    let is_empty = |it: &Value| [json!(null), json!([]), json!({})].contains(it);
+    if let Some((name, _)) = fields.find(|(name, it)| known.get(name).is_none() && !is_empty(it)) {
+        return Err(Error::custom(format!(
+            "this action has no `{}`; a tool's `arguments` go beside `action`",
+            palisade_model::excerpt(name, 80)
+        )));
+    }
     let cwd = written.cwd.map_or(cwd.into(), |it| Path::new(cwd).join(it).to_string_lossy().into());
     Ok(Submission {
         host: written.host.or(Some(host.into())),

@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use palisade_agentd::approvals;
 use palisade_model::wire::{Asking, Reply, Request};
 use palisade_model::{Effect, Folders, JobState, StopReason};
 use palisade_sandbox::{process, sys};
@@ -26,6 +27,7 @@ impl Job {
         }
         if to == Some(StopReason::CancelledByUser) {
             self.end_step();
+            approvals::withdraw(&self.daemon.folders, &self.id);
         }
         held.wake().map(|()| held.progress)
     }
@@ -39,10 +41,12 @@ impl Job {
         self.change(&[JobState::Paused, JobState::Waiting], None)
     }
 
-    /// After the approval of `decision`. Of the daemon and the user's command, the first does it.
-    pub fn go_past(&self, decision: u64) -> Result<Progress, Error> {
+    /// After an approval, which takes a step's earlier and later questions off the list too. Of the
+    /// daemon and the user's command, the first does it.
+    pub fn go_on(&self) -> Result<Progress, Error> {
         let mut held = self.hold()?;
-        if held.progress.approval == Some(decision) {
+        let waiting = approvals::waiting(&self.daemon.folders);
+        if held.progress.approval.is_some_and(|asked| waiting.iter().all(|it| it.id != asked)) {
             held.progress.set(None, None);
             held.commit()?;
         }
@@ -76,7 +80,7 @@ impl Job {
             return Err(Error::State(format!("{} is {state}, and waits for no approval", self.id)));
         };
         let (policy, call) = (self.status()?.policy, self.call(held.progress.steps_done()));
-        let waiting = palisade_agentd::approvals::waiting(&self.daemon.folders);
+        let waiting = approvals::waiting(&self.daemon.folders);
         if waiting.iter().any(|it| it.id == asked && Some(&it.policy) == policy.as_ref()) {
             return Ok(Some(asked));
         }
@@ -84,17 +88,21 @@ impl Job {
         if !matches!(checked, Reply::Checked { verdict, .. } if verdict.enforced == Effect::Ask) {
             return Ok(None);
         }
-        held.progress.approval = Some(self.daemon.decide(Asking::new(call))?.seq);
+        let mut decided = self.daemon.decide(Asking::new(call.clone()))?;
+        if decided.ticket.is_some() {
+            // It met the approval of an equal call.
+            self.leave_out(held.progress.steps_done(), decided.seq)?;
+            decided = self.daemon.decide(Asking::new(call))?;
+        }
+        held.progress.approval = Some(decided.seq);
         held.save().map(|()| held.progress.approval)
     }
 }
 
 /// Takes up every job that lost its runner and, if it is named, one that was waiting.
-pub fn wake(folders: &Folders, approved: Option<(&str, u64)>) -> Vec<Error> {
+pub fn wake(folders: &Folders, approved: Option<&str>) -> Vec<Error> {
     match approved {
-        Some((id, decision)) => {
-            Vec::from_iter(Job::open(folders, id).and_then(|it| it.go_past(decision)).err())
-        }
+        Some(id) => Vec::from_iter(Job::open(folders, id).and_then(|it| it.go_on()).err()),
         None => Job::all(folders).filter_map(|it| it.and_then(|it| it.wake()).err()).collect(),
     }
 }

@@ -20,6 +20,9 @@ pub struct Attempt {
     /// Whether its end has been looked into. If so and there is no `exit`, nobody knows it.
     pub is_over: bool,
     pub exit: Option<i32>,
+    /// The runner saw it exit, so a status such as 143 is its own and stands for no signal.
+    #[serde(default)]
+    pub exited: bool,
 }
 
 impl Attempt {
@@ -33,7 +36,7 @@ impl Attempt {
     }
 
     pub(crate) fn was_interrupted(&self) -> bool {
-        self.exit.is_none_or(|it| ENDED_FROM_OUTSIDE.contains(&it))
+        !self.exited && self.exit.is_none_or(|it| ENDED_FROM_OUTSIDE.contains(&it))
     }
 }
 
@@ -77,12 +80,12 @@ impl Progress {
     pub(crate) fn begin(&mut self, step: usize, decision: u64) {
         let number = self.attempts.get(step).map_or(1, |it| it.number + 1);
         self.attempts.truncate(step);
-        self.attempts.push(Attempt { number, decision, is_over: false, exit: None });
+        self.attempts.push(Attempt { number, decision, is_over: false, exit: None, exited: false });
     }
 
-    pub(crate) fn settle(&mut self, exit: Option<i32>) {
+    pub(crate) fn settle(&mut self, exit: Option<i32>, exited: bool) {
         if let Some(last) = self.attempts.last_mut() {
-            (last.is_over, last.exit) = (true, exit);
+            (last.is_over, last.exit, last.exited) = (true, exit, exited);
         }
     }
 

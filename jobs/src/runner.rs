@@ -10,7 +10,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use palisade_model::wire::{Asking, Finished, Reply, Request, Status};
-use palisade_model::{Action, Call, Effect, Entry, JobChange, Record, StopReason};
+use palisade_model::{Action, Call, Effect, Entry, JobChange, Outcome, Record, Report, StopReason};
 use palisade_shim::{client, status};
 
 use crate::control::STOPPED;
@@ -116,11 +116,7 @@ impl Job {
 
         let mut held = self.hold()?;
         if held.progress.stop_reason.is_some() {
-            let outcome =
-                palisade_model::Outcome::new(decided.seq, &self.id, palisade_model::Report::NotRun);
-            self.daemon.ask(Request::Ended(outcome))?;
-            self.finish(step, None);
-            return Ok(None);
+            return self.leave_out(step, decided.seq).map(|()| None);
         }
         let before = held.progress.clone();
         held.progress.begin(step, decided.seq);
@@ -131,6 +127,13 @@ impl Job {
             held.save()?;
         }
         Ok(Some(spawned?))
+    }
+
+    /// Records that a step which was let through has not run.
+    pub(crate) fn leave_out(&self, step: usize, decision: u64) -> Result<(), Error> {
+        self.daemon.ask(Request::Ended(Outcome::new(decision, &self.id, Report::NotRun)))?;
+        self.finish(step, None);
+        Ok(())
     }
 
     /// Withdraws the ticket, and has an outcome recorded if the shim could not.
@@ -155,7 +158,7 @@ impl Job {
         let mut held = self.hold()?;
         let step = held.progress.steps_done();
         self.finish(step, exit);
-        held.progress.settle(exit);
+        held.progress.settle(exit, exit.is_some() && exit == status.and_then(|it| it.code()));
         held.save()?;
         if held.progress.attempts.last().is_some_and(|it| it.was_interrupted()) {
             drop(held);

@@ -260,3 +260,47 @@ def test_doctor_warns_of_a_host_newer_than_the_tests_run(home, request):
             status, detail = found[host]
             assert status == ("warn" if step > 0 else "ok"), detail
             assert (versions[host] in detail and tested[host] in detail) == (step > 0)
+
+
+def test_each_of_a_hosts_folders_is_wired_and_restored(home):
+    second = {"COPILOT_HOME": str(home.mkdir("~/second"))}
+    files = [home.file(it) for it in ("~/second/hooks/palisade.json", HOOKS["copilot"])]
+    home.palisade("install", "copilot", env=second, check=True)
+    home.palisade("install", "copilot", check=True)
+    assert all(it.exists() for it in files)
+    assert [diagnose(home, env=it)["copilot"][0] for it in (second, {})] == ["ok", "ok"]
+    home.palisade("uninstall", check=True)
+    assert not any(it.exists() for it in files)
+
+
+def test_a_folder_that_cannot_be_written_stops_install_before_any_change(home):
+    home.mkdir("~/.gemini").chmod(0o555)
+    done = home.palisade("install", "claude", "gemini")
+    assert done.returncode == 6 and ".gemini/settings.json" in done.stderr
+    assert settings(home) == {}
+
+
+def test_a_wrapped_server_keeps_a_number_and_gets_a_variable_that_is_added_later(home):
+    server = {"command": "db", "args": ["--port", 8080, "--read-only"]}
+    file = home.write("~/.cursor/mcp.json", json.dumps({"mcpServers": {"db": server}}))
+    home.palisade("install", "cursor", "--wrap-mcp", check=True)
+    wrapped = read(home, file)["mcpServers"]["db"]
+    assert wrapped["args"][-4:] == ["db", "--port", "8080", "--read-only"]
+
+    home.write(file, json.dumps({"mcpServers": {"db": wrapped | {"env": {"DB_TOKEN": "x"}}}}))
+    home.palisade("install", "cursor", "--wrap-mcp", check=True)
+    assert "DB_TOKEN" in home.palisade("allow", "--list").stdout
+
+    home.write(file, file.read_text() + "x")
+    assert "mcp.json" in home.palisade("uninstall").stderr
+
+
+def test_doctor_sees_a_sandbox_left_off_a_subfolders_settings_and_damaged_pins(home):
+    install(home)
+    home.write("sub/.gemini/settings.json", json.dumps({"hooksConfig": {"enabled": False}}))
+    assert {diagnose(home)[it][0] for it in ("cursor", "antigravity", "gemini")} == {"ok"}
+    home.write(CURSOR_SANDBOX, json.dumps({"type": "insecure_none"}))
+    home.file(ANTIGRAVITY_SANDBOX).unlink()
+    home.write(home.state / "pins.json", "{")
+    found = diagnose(home, cwd=home.file("sub"))
+    assert {found[it][0] for it in ("cursor", "antigravity", "gemini", "pins")} == {"fail"}

@@ -25,7 +25,7 @@ def test_the_example_is_allowed_asks_and_is_denied(home):
     assert job.rest() == ("failed", "denied")
     assert home.file("notes.txt").read_text() == "notes\n"
     assert "hide-credentials" in job.do("status")["message"]
-    assert [it["state"] for it in job.do("inspect")["steps"]] == ["done", "done", "pending"]
+    assert [it["state"] for it in job.do("inspect")["steps"]] == ["done", "done", "denied"]
 
 
 def test_a_step_is_confined_and_its_failure_ends_the_job(home):
@@ -176,3 +176,29 @@ def test_a_version_1_job_goes_on_where_it_was(home):
     assert job.rest() == ("paused", "paused_by_user")
     job.do("resume")
     assert (job.rest(), job.effects()) == (DONE, [2])
+
+
+def test_an_approval_of_an_earlier_question_runs_the_step(home):
+    job = submit(home, ASKS)
+    job.rest()
+    first = job.do("status")["approval"]
+    job.do("pause")
+    job.do("resume")
+    assert job.rest()[0] == "waiting" and job.do("status")["approval"] != first
+
+    home.palisade("approve", str(first), check=True)
+    eventually(lambda: job.rest() == DONE)
+    assert job.effects() == [9]
+
+
+def test_a_cancelled_job_waits_for_no_approval(home):
+    job = submit(home, ASKS)
+    job.rest()
+    assert "git reset" in home.palisade("approve").stdout
+    job.do("cancel")
+    assert "git reset" not in home.palisade("approve").stdout
+
+
+def test_a_step_that_exits_with_a_signals_status_has_finished(home):
+    job = submit(home, {"run": "echo 1 >> effects; exit 143", "idempotent": True})
+    assert (job.rest(), job.effects()) == (("failed", "step_failed"), [1])

@@ -117,3 +117,10 @@ def test_its_own_exit_statuses(shared_home):
         assert (done.returncode, done.stdout) == (65, "") and "tool.json" in done.stderr
     saved = "\ufeff" + json.dumps(TOOL, indent=1).replace("\n", "\r\n")
     assert check(shared_home, saved, CALL).returncode == 0
+
+
+def test_a_pipe_is_read_and_an_array_is_no_object(shared_home):
+    metadata = shared_home.write("tool.json", json.dumps(TOOL))
+    for given, status in (CALL, 0), ([*CALL.values()], 65):
+        script = f"cat | palisade tool-gate check {metadata} /dev/stdin"
+        assert shared_home.run("sh", "-c", script, input=json.dumps(given)).returncode == status

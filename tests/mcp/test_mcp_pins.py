@@ -286,3 +286,15 @@ def test_version_1_of_the_pins_still_counts(home, server):
     # Named, because the folder that the sample was pinned in is gone.
     home.palisade("mcp", "verify", "--", *server.command, check=True)
     assert server.outcomes("add", "send", "new") == ["ran", FLAGGED, CHANGED]
+
+
+def test_a_configured_server_is_pinned_in_its_folder_and_a_namesake_is_no_change(home, server):
+    home.write("sub/tools.json", json.dumps([SEND]))
+    first = {"command": server.command[0], "args": server.command[1:], "cwd": "sub"}
+    projects = {"/a": first, "/b": first | {"args": [*first["args"], "other"]}}
+    settings = {"projects": {k: {"mcpServers": {"calc": it}} for k, it in projects.items()}}
+    home.write("~/.claude.json", json.dumps(settings))
+    done = home.palisade("mcp", "pin", check=True)
+    assert "two servers are named calc" in done.stderr
+    assert "send" in done.stdout and "announce" not in done.stdout
+    assert server.verify().returncode == 0

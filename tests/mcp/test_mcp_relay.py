@@ -254,3 +254,24 @@ def test_the_server_ends_with_a_relay_that_is_told_to(shared_home):
         pid = int(relay.line())
         relay.process.terminate()
         eventually(lambda: not is_alive(pid))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"source": 'import os\nword = "hunter"\n'},
+        {"new_str": "// hunter"},
+        {"sql": "/* app */ SELECT 'hunter'"},
+        {"file": "hunter/AAAA" * 4000},
+    ],
+    ids=["lines", "comment", "query", "upload"],
+)
+def test_contents_that_pass_for_a_path_go_through_and_are_not_recorded(shared_home, cat, arguments):
+    frame = call("put", **arguments)
+    assert cat.ask(frame) == frame
+    assert "hunter" not in json.dumps(shared_home.records())
+
+
+def test_a_path_that_is_padded_past_the_kernels_limit_is_refused(cat):
+    for padding in "./", "a/../":
+        assert refusing_rules(cat.ask(call("show", file=padding * 4000 + ".env")))

@@ -149,3 +149,56 @@ def test_typescript_runs_commands_and_aborts_them(home, agents):
         await assert.rejects(running, {{ name: "AbortError" }});
     """)
     eventually(lambda: not is_alive(int(home.file("pid").read_text())))
+
+
+def test_python_binds_an_approval_to_objects_and_to_self(home, agents):
+    home.write_policy(
+        'forbid (principal, action == Action::"call", resource == Tool::"sdk/refund")'
+        " unless { context.approved };"
+    )
+    agents.python("""
+        import functools, pathlib, pytest, subprocess
+
+        class Order:
+            def __init__(self, cents, path="notes.txt"):
+                self.cents, self.path, self.own = cents, path, self
+
+            @palisade.guard
+            def refund(self, other):
+                return "ran"
+
+        with pytest.raises(palisade.Refused) as asked:
+            Order(5).refund(Order(6))
+        subprocess.run(["palisade", "approve", str(asked.value.verdict.seq)], check=True)
+        for own, other in (9000, 6), (5, 9000):
+            with pytest.raises(palisade.Refused):
+                Order(own).refund(Order(other))
+        assert Order(5).refund(Order(6)) == "ran"
+
+        show = lambda path, order=None: "ran"
+        for call in (
+            lambda it: palisade.guard(show, name="show")("", Order(1, it)),
+            lambda it: palisade.guard(functools.partial(show, it), name="show")(),
+            lambda it: palisade.guard(pathlib.Path(it).exists)(),
+        ):
+            assert call("notes.txt")
+            with pytest.raises(palisade.Refused, match="hide-dotenv"):
+                call(".env")
+        action = {"type": "tool", "server": "sdk", "name": "show"}
+        assert not palisade.check({"action": action, "arguments": b'{"path": ".env"}'}).allowed
+    """)
+
+
+def test_typescript_names_rest_parameters_and_refuses_unknown_options(agents):
+    agents.node("""
+        for (const work of [(...paths) => "ran", (how = "a, (b", path) => "ran",
+                            ({ a, b }, path) => "ran"]) {
+          assert.equal(await palisade.guard("show", work)("x", "notes.txt"), "ran");
+          await assert.rejects(palisade.guard("show", work)("x", ".env"), /hide-dotenv/);
+        }
+        const action = { type: "tool", server: "sdk", name: "show" };
+        const call = { action, arguments: Buffer.from('{"path": ".env"}') };
+        assert.equal((await palisade.check(call)).allowed, false);
+        await assert.rejects(palisade.check(call, { dry_run: true }), /no `dry_run`/);
+        await assert.rejects(palisade.run(["true"], { timeout: 1 }), /no `timeout`/);
+    """)

@@ -1,12 +1,13 @@
 use jiff::Timestamp;
 use palisade_evidence::Selection;
 use palisade_jobs::{Job, Plan, Progress};
-use palisade_model::{Folders, JobState, excerpt};
+use palisade_model::{Folders, JobState, StopReason, excerpt};
 use serde_json::{Value, json};
 
 use super::{approve, bundle, cwd, status};
 use crate::arguments::{self, Approve, JobId};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
+use crate::given;
 use crate::output::Output;
 
 pub(super) fn job(folders: &Folders, command: &arguments::Job, output: Output) -> Done {
@@ -21,7 +22,10 @@ pub(super) fn job(folders: &Folders, command: &arguments::Job, output: Output) -
     };
     match command {
         Submit { file } => {
-            let plan = Plan::parse(&palisade_agentd::read_file(file)?, cwd()?, Timestamp::now())?;
+            let plan =
+                Plan::parse(&given::text(file)?, cwd()?, Timestamp::now()).map_err(|why| {
+                    Failure::from(why).hint(r#"a step is [[step]] with run = "..." below it"#)
+                })?;
             status::check_not_stopped(folders)?;
             let job = Job::submit(folders, plan)?;
             output.result(&as_json(&job, &Progress::default()), &job.id).and(SUCCESS)
@@ -47,7 +51,7 @@ fn grant(folders: &Folders, job: &Job, output: Output) -> Result<Progress, Failu
         Approve { duration: Some(palisade_agentd::approvals::LONGEST), ..Approve::default() };
     let approved = approve::grant(folders, question, &longest)?;
     output.message(format_args!("{}\nApproved: it may run once.", approve::describe(&approved)));
-    Ok(job.go_past(question)?)
+    Ok(job.go_on()?)
 }
 
 fn as_json(job: &Job, progress: &Progress) -> Value {
@@ -102,7 +106,9 @@ fn inspect(folders: &Folders, job: &Job, file: Option<&std::path::Path>, output:
         (as_json(job, &progress), as_lines(job, &progress), Vec::new());
     for (index, step) in job.plan.steps.iter().enumerate() {
         let attempt = progress.attempts.get(index);
-        let state = attempt.map_or("pending", |it| it.state());
+        let is_denied =
+            progress.stop_reason == Some(StopReason::Denied) && index == progress.steps_done();
+        let state = if is_denied { "denied" } else { attempt.map_or("pending", |it| it.state()) };
         let log = attempt.map(|_| job.log(index).to_string_lossy().into_owned());
         let title = excerpt(step.name.as_ref().unwrap_or(&step.run), 100);
         lines.push(format!("{:>4}  {state:<11}  {title}", index + 1));

@@ -180,3 +180,10 @@ fn write_file(path: &Path, text: &str) -> Result<(), Failure> {
     };
     write().map_err(|why| Failure::in_file(path, why))
 }
+
+/// Whether `path` could be written, or made along with its folders.
+fn check_writable(path: &Path) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let nearest = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
+    Ok(nix::unistd::access(nearest, nix::unistd::AccessFlags::W_OK)?)
+}

@@ -1,12 +1,10 @@
 //! `tool-gate`, whose exit statuses are those of the command that it replaces.
 
-use std::path::Path;
-
 use palisade::tool_gate::{self, Decision};
-use serde::de::DeserializeOwned;
 
 use crate::arguments::{Document, ToolGate};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
+use crate::given;
 use crate::output::Output;
 
 pub(crate) const USAGE: i32 = 64;
@@ -16,15 +14,10 @@ pub(crate) fn status_of(failure: &Failure) -> i32 {
     if failure.exit == Exit::Invalid { 65 } else { 70 }
 }
 
-fn read<T: DeserializeOwned>(file: &Path) -> Result<T, Failure> {
-    serde_json::from_str(&palisade_agentd::read_file(file)?.text)
-        .map_err(|why| Failure::in_file(file, why))
-}
-
 pub(super) fn tool_gate(command: &ToolGate, output: Output) -> Done {
     match command {
         ToolGate::Check { metadata, invocation } => {
-            let receipt = tool_gate::check(&read(metadata)?, &read(invocation)?)?;
+            let receipt = tool_gate::check(&given::object(metadata)?, &given::object(invocation)?)?;
             output.document(&receipt)?;
             Ok(match receipt.decision {
                 Decision::Allow => Exit::Success as i32,

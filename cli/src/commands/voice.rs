@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use jiff::Timestamp;
-use palisade_agentd::{read_file, say, tokens};
+use palisade_agentd::{say, tokens};
 use palisade_evidence::{Recording, Selection};
 use palisade_model::wire::{Reply, Request, Submission};
 use palisade_model::{Action, Commitment, Entry, Folders, InertJson, Packed, Record};
@@ -15,6 +15,7 @@ use serde_json::json;
 use super::{bundle, cwd, pack, status, token, write_file};
 use crate::arguments::{BuildCall, SayToken, VerifySay, Voice, VoiceBundle, VoicePrivacy};
 use crate::failure::{Done, Exit, Failure, SUCCESS};
+use crate::given;
 use crate::output::Output;
 
 const EXAMPLE: &str = r#"an intent looks like {"call_id": "c1", "turn": 3, "sequence": 7, "kind": "refund", "amount_minor": 2500, "currency": "EUR"}"#;
@@ -30,13 +31,17 @@ pub(super) fn voice(folders: &Folders, command: &Voice, output: Output) -> Done 
 }
 
 fn read_intent(file: &Path) -> Result<Commitment, Failure> {
-    let intent: Commitment = serde_json::from_str(&read_file(file)?.text)
-        .map_err(|why| Failure::in_file(file, why).hint(EXAMPLE))?;
+    let intent: Commitment = given::object(file).map_err(|it| it.hint(EXAMPLE))?;
     intent.check().map_err(|why| Failure::in_file(file, why)).map(|()| intent)
 }
 
 fn mint(folders: &Folders, intent: &Path, file: Option<&Path>, output: Output) -> Done {
-    file.map(pack::spare_key).transpose()?;
+    if let Some(file) = file {
+        pack::spare_key(file)?;
+        super::report::spare(intent, file)?;
+        // Beforehand, since a decision may use up an approval or a budget.
+        super::check_writable(file).map_err(|why| Failure::in_file(file, why))?;
+    }
     let action = Action::Commitment(read_intent(intent)?);
     let submission = Submission { host: Some("voice".into()), ..Submission::new(action, cwd()?) };
     let answered = match client::ask(folders, Request::Submit(submission.into()))? {
@@ -104,7 +109,7 @@ fn build(folders: &Folders, arguments: &BuildCall, output: Output) -> Done {
     if *privacy == Some(VoicePrivacy::HashOnly) && !recipient.is_empty() {
         return Err(Failure::invalid("a hash_only bundle has nothing for a --recipient to read"));
     }
-    let source = read_file(events)?;
+    let source = given::text(events)?;
     super::report::spare(events, file)?;
     let call = Recording::new(&source.name, &source.text, &device_key(folders)?, recipient)?;
     // The record ties these events to the ledger, and gives a call with no decision a bundle.

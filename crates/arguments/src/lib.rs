@@ -60,6 +60,14 @@ enum Kind {
     Address,
 }
 
+/// Too long for a path as it stands, which a server may mend by tidying it.
+fn may_be_padded_path(text: &str) -> bool {
+    let names = || text.trim().split('/').filter(|it| !matches!(*it, "" | "."));
+    !text.trim().contains('\n')
+        && (names().any(|it| it == ".." || it.contains("%2"))
+            || names().map(str::len).sum::<usize>() < PATH_BYTES)
+}
+
 fn kind(key: &str, text: &str) -> Option<Kind> {
     let named = |names: &[&str]| {
         names.iter().any(|it| key.ends_with(it) || key.trim_end_matches('s').ends_with(it))
@@ -68,10 +76,10 @@ fn kind(key: &str, text: &str) -> Option<Kind> {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|it| start.starts_with(it));
     let is_short = text.len() < PATH_BYTES;
     match start.split_once(':').map(|(scheme, _)| scheme) {
-        _ if named(&TEXT_KEYS) || text.is_empty() => None,
+        _ if named(&TEXT_KEYS) && !key.ends_with("context") || text.is_empty() => None,
         Some("file") if text.contains(":/") => Some(Kind::Address),
         Some("http" | "https" | "ws" | "wss") => named(&URL_KEYS).then_some(Kind::Address),
-        _ if named(&PATH_KEYS) => (is_short || !text.contains('\n')).then_some(Kind::Path),
+        _ if named(&PATH_KEYS) => (is_short || may_be_padded_path(text)).then_some(Kind::Path),
         _ if !is_short || text.contains('\n') => None,
         _ => starts(&["/", "~/", "./", "../", "%2f", "%7e", "%2e", "~%2f", "..%2f", "%252f"])
             .then_some(Kind::Path),

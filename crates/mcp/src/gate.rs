@@ -228,10 +228,10 @@ impl Gate {
             before,
             self.catalog.lock().worst(tool, &pinned).map(|it| it.definition.as_str()),
         );
-        for difference in
-            Difference::of_command(&pinned.server.command, &self.command).into_iter().chain(of_tool)
-        {
-            difference.lines(&self.server).iter().for_each(|it| self.office.tell(it));
+        // Not the commands themselves: they may hold keys, and hosts log this.
+        if pinned.server.command != self.command {
+            self.office.tell(&format!("{}: its command has changed", self.server));
         }
+        of_tool.iter().flat_map(|it| it.lines(&self.server)).for_each(|it| self.office.tell(&it));
     }
 }

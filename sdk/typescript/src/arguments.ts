@@ -2,17 +2,41 @@ import { isUtf8 } from "node:buffer";
 
 /** A tool's arguments as JSON. The daemon finds paths in it, and binds an approval to it. */
 export function encode(value: unknown): string {
+  if (value instanceof Uint8Array) {
+    return new TextDecoder("utf-8", { fatal: true }).decode(value);
+  }
   return typeof value === "string" ? value : JSON.stringify(value ?? null, plain);
 }
 
 /**
- * The names of a function's parameters, as far as its source plainly gives them.
+ * Names a function's arguments by their place, as far as its source plainly gives the names.
  * It takes a name such as `path` for the daemon to know that ".env" is one.
  */
-export function parameters(work: (...args: never) => unknown): (string | undefined)[] {
-  const source = Function.prototype.toString.call(work).replace(/\/\*.*?\*\/|\/\/[^\n]*/gs, "");
-  const found = /^(?:async\s+)?([\w$]+)\s*=>|^[^(]*\(([^(){}[\]"'`]*)/.exec(source);
-  return (found?.[1] ?? found?.[2] ?? "").split(",").map((it) => /[\w$]+/.exec(it)?.[0]);
+export function parameters(work: (...args: never) => unknown): (place: number) => string {
+  const textOrComment = /\/\*.*?\*\/|\/\/[^\n]*|(["'`])(?:\\.|(?!\1).)*\1/gs;
+  const source = Function.prototype.toString.call(work).replace(textOrComment, "");
+  const bare = /^(?:async\s+)?([\w$]+)\s*=>/.exec(source)?.[1];
+  const list = (bare ?? outermost(source.slice(source.indexOf("(") + 1))).split(",");
+  const rest = list.find((it) => it.includes("..."));
+  return (place) => /[\w$]+/.exec(list[place] ?? rest ?? "")?.[0] ?? "";
+}
+
+/** The text up to the bracket that closes it, without what is in other brackets. */
+function outermost(text: string): string {
+  let [depth, kept] = [0, ""];
+  for (const character of text) {
+    depth += Number("([{".includes(character)) - Number(")]}".includes(character));
+    if (depth < 0) break;
+    kept += depth === 0 ? character : "";
+  }
+  return kept;
+}
+
+/** A misspelt key would otherwise pass in silence. */
+export function refuseUnknown(owner: string, unknown: object): void {
+  for (const name of Object.keys(unknown)) {
+    throw new TypeError(`${owner} has no \`${name}\``);
+  }
 }
 
 /** Spells out what `JSON.stringify` would drop or refuse. */

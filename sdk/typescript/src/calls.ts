@@ -1,7 +1,7 @@
 import { realpathSync } from "node:fs";
 import { isAbsolute } from "node:path";
 
-import { encode } from "./arguments.js";
+import { encode, refuseUnknown } from "./arguments.js";
 import { type Answered, answerIn, ask, askSync, deadline } from "./daemon.js";
 import { currentTask } from "./task.js";
 import { Refused, type Verdict } from "./verdict.js";
@@ -31,13 +31,18 @@ export interface CheckOptions {
 export const HOST = "sdk";
 
 /** Has the call decided and recorded. */
-export async function check(call: Call, { dryRun = false }: CheckOptions = {}): Promise<Verdict> {
-  return verdictOf(answerIn(await ask(submission(call, { check: dryRun }))));
+export async function check(call: Call, options: CheckOptions = {}): Promise<Verdict> {
+  return verdictOf(answerIn(await ask(question(call, options))));
 }
 
 /** `check`, blocking this thread. */
-export function checkSync(call: Call, { dryRun = false }: CheckOptions = {}): Verdict {
-  return verdictOf(answerIn(askSync(submission(call, { check: dryRun }))));
+export function checkSync(call: Call, options: CheckOptions = {}): Verdict {
+  return verdictOf(answerIn(askSync(question(call, options))));
+}
+
+function question(call: Call, { dryRun = false, ...unknown }: CheckOptions) {
+  refuseUnknown("a check", unknown);
+  return submission(call, { check: dryRun });
 }
 
 export function submission(
@@ -51,9 +56,7 @@ export function submission(
   if ("arguments" in action) {
     throw new TypeError("`arguments` belongs beside `action`, not in it");
   }
-  for (const name of Object.keys(unknown)) {
-    throw new TypeError(`a Call has no \`${name}\``);
-  }
+  refuseUnknown("a Call", unknown);
   const { session, ...claimed } = currentTask();
   return {
     submit: {

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 
-import { parameters } from "./arguments.js";
+import { parameters, refuseUnknown } from "./arguments.js";
 import { type Action, HOST, passed, submission } from "./calls.js";
 import { answerIn, ask, askSync } from "./daemon.js";
 
@@ -62,14 +62,15 @@ export function guardSync<A extends unknown[], R, This = unknown>(
 function requests<A extends unknown[]>(
   name: string,
   work: (...args: A) => unknown,
-  { action = () => ({ type: "tool", server: HOST, name }) }: GuardOptions<A>,
+  { action = () => ({ type: "tool", server: HOST, name }), ...unknown }: GuardOptions<A>,
 ) {
   if (typeof name !== "string" || typeof work !== "function") {
     throw new TypeError("a guard takes a name for policy to go by, and then the function");
   }
-  const names = parameters(work);
+  refuseUnknown("a guard", unknown);
+  const nameAt = parameters(work);
   return (args: A, id: string) => {
-    const named = args.map((it, index) => ({ [names[index] ?? ""]: it }));
+    const named = args.map((it, index) => ({ [nameAt(index)]: it }));
     return submission({ action: action(...args), tool: name, arguments: named }, { id });
   };
 }

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { realpathSync } from "node:fs";
 import { text } from "node:stream/consumers";
 
+import { refuseUnknown } from "./arguments.js";
 import { passed, submission } from "./calls.js";
 import { answerIn, ask } from "./daemon.js";
 import { PalisadeError } from "./verdict.js";
@@ -25,14 +26,15 @@ export interface Completed {
 
 /** Decides, confines, runs and records a command. Rejects with `Refused` in place of running. */
 export async function run(words: readonly string[], options: RunOptions = {}): Promise<Completed> {
-  const { env, input, signal } = options;
+  const { cwd: folder = ".", env, input, signal, ...unknown } = options;
+  refuseUnknown("run", unknown);
   if (typeof words === "string" || words.length === 0) {
     throw new TypeError('a command is a list of words, such as ["sh", "-c", line]');
   }
   signal?.throwIfAborted();
   const action = { type: "shell", command: "" } as const;
   // Of a missing folder, `spawn` would say that the shim is missing.
-  const cwd = realpathSync.native(options.cwd ?? ".");
+  const cwd = realpathSync.native(folder);
   const request = submission({ action, tool: "run", cwd }, { words });
   const { launch } = passed(answerIn(await ask(request)));
   if (!launch) {

@@ -9,7 +9,7 @@ use palisade_model::{CheckStatus, Folders, Hooks};
 
 use super::{Check, fail, ok, warn};
 use crate::commands::install::{Found, SANDBOX_COST, Scope, is_present, program, read_settings};
-use crate::commands::project;
+use crate::commands::{cwd, project};
 use crate::failure::{Exit, Failure};
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(10);
@@ -25,10 +25,12 @@ pub(in crate::commands) struct Examined {
 /// Each host that is on this machine, or that the user has wired.
 pub(in crate::commands) fn examine_hosts(folders: &Folders) -> Result<Vec<Examined>, Failure> {
     let (user, managed) = (Scope::load(folders, false)?, Scope::load(folders, true)?);
+    // Some hosts read the folder that they start in. The daemon, which is in `/`, has no project.
     let root = project(folders).ok().and_then(|it| it.root);
+    let here = cwd().ok().filter(|it| root.as_ref().is_some_and(|root| root != it));
     let examine = |host: &'static dyn Host| {
         let (name, about) = (host.name(), host.about());
-        let in_project = root.iter().flat_map(|root| {
+        let in_project = root.iter().chain(&here).flat_map(|root| {
             about.project_settings.iter().filter_map(|it| read_settings(root.as_ref(), it).ok())
         });
         let in_project = Vec::from_iter(in_project);
@@ -130,9 +132,17 @@ fn hook_check(
         (None, _) => warn(name, format_args!("not gated; run `palisade install {name}`")),
         (_, Some(why)) => fail(name, Exit::Internal, why),
         (Some(false), _) => broken(""),
-        _ if host.about().own_sandbox.is_some() => {
-            ok(name, "hooks installed; only its own sandbox confines its commands")
-        }
+        _ if host.about().own_sandbox.is_some() => match own.sandbox_left_off() {
+            None => ok(name, "hooks installed; only its own sandbox confines its commands"),
+            Some(file) => fail(
+                name,
+                Exit::Internal,
+                format_args!(
+                    "{} leaves its commands unconfined; run `palisade install {name}`",
+                    file.display()
+                ),
+            ),
+        },
         _ => ok(name, "hooks installed"),
     })
 }

@@ -121,6 +121,15 @@ fn examine(
         )
     }));
     checks.push(shim_check());
+    checks.extend(palisade_agentd::store::load::<palisade_model::Pins>(&folders.pins()).err().map(
+        |why| {
+            fail(
+                "pins",
+                Exit::Invalid,
+                format_args!("{why}; MCP calls are denied until it is mended or deleted"),
+            )
+        },
+    ));
     match status {
         Ok(status) => checks.extend(daemon_checks(folders, status)),
         Err(error) => checks.push(fail("daemon", Exit::Internal, error)),

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Found, Scope};
 use crate::arguments::Hosts;
+use crate::commands::check_writable;
 use crate::commands::init::Welcome;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
@@ -24,8 +25,25 @@ pub(super) struct Edits {
 
 impl Edits {
     pub(super) fn new(arguments: &Hosts, hosts: &[Found]) -> Self {
-        let hosts = hosts.iter().map(|it| it.host.name()).collect();
+        let mut hosts = Vec::from_iter(hosts.iter().map(|it| it.host.name()));
+        hosts.dedup();
         Self { files: Vec::new(), hosts, dry_run: arguments.dry_run, is_managed: arguments.managed }
+    }
+
+    fn unwritable(&self, file: &Path, why: std::io::Error) -> Failure {
+        match self.is_managed && why.kind() == ErrorKind::PermissionDenied {
+            true => Failure::new(Exit::Unsafe, format_args!("{}: {why}", file.display()))
+                .hint("--managed needs root"),
+            false => Failure::in_file(file, why),
+        }
+    }
+
+    /// Before the first is written, so that none is if one cannot be.
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        self.files.iter().filter(|_| !self.dry_run).try_for_each(|(file, _)| {
+            let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+            check_writable(&real.with_file_name("")).map_err(|why| self.unwritable(file, why))
+        })
     }
 
     /// What an administrator makes must be readable by every user.
@@ -36,12 +54,7 @@ impl Edits {
     ) -> Result<(), Failure> {
         let new = Vec::from_iter(file.ancestors().take_while(|it| self.is_managed && !it.exists()));
         match write() {
-            Err(palisade_agentd::Error::Io(_, why))
-                if self.is_managed && why.kind() == ErrorKind::PermissionDenied =>
-            {
-                return Err(Failure::new(Exit::Unsafe, format_args!("{}: {why}", file.display()))
-                    .hint("--managed needs root"));
-            }
+            Err(palisade_agentd::Error::Io(_, why)) => return Err(self.unwritable(file, why)),
             written => written?,
         }
         new.iter().try_for_each(|it| {

@@ -52,17 +52,41 @@ pub(in crate::commands) fn read_settings(folder: &Path, name: &str) -> Result<Se
     }
 }
 
+fn is_same(one: &Path, other: &Path) -> bool {
+    one == other || one.canonicalize().is_ok_and(|it| other.canonicalize().ok() == Some(it))
+}
+
 impl Found {
     pub(in crate::commands) fn read(
         host: &'static dyn Host,
         folders: &Folders,
         scope: &Scope,
     ) -> Result<Self, Failure> {
-        let (about, installation) = (host.about(), scope.installed.hosts.get(host.name()).cloned());
-        let (folder, mut names) = match scope.is_managed {
-            true => ("/".into(), about.managed.to_vec()),
-            false => (folder_of(host, folders, &scope.installed), about.settings.to_vec()),
-        };
+        let own = || folder_of(host, folders, &scope.installed);
+        Self::read_in(host, if scope.is_managed { "/".into() } else { own() }, scope)
+    }
+
+    /// In each folder that was wired before, and last in the one that this shell's host would use.
+    pub(super) fn read_all(
+        host: &'static dyn Host,
+        folders: &Folders,
+        scope: &Scope,
+    ) -> Result<Vec<Self>, Failure> {
+        if scope.is_managed {
+            return Ok(vec![Self::read(host, folders, scope)?]);
+        }
+        let current = folder_of(host, folders, &Installations::default());
+        let wired = scope.installed.all().filter(|(name, _)| *name == host.name());
+        let others = wired.map(|(_, it)| it.folder.clone()).filter(|it| !is_same(it, &current));
+        others.chain([current.clone()]).map(|it| Self::read_in(host, it, scope)).collect()
+    }
+
+    fn read_in(host: &'static dyn Host, folder: PathBuf, scope: &Scope) -> Result<Self, Failure> {
+        let (about, mut wired) = (host.about(), scope.installed.all());
+        let installation = wired
+            .find(|(name, it)| *name == host.name() && is_same(&it.folder, &folder))
+            .map(|(_, it)| it.clone());
+        let mut names = if scope.is_managed { about.managed } else { about.settings }.to_vec();
         let hook_files = names.len();
         let others =
             about.own_sandbox.iter().map(|it| it.file).chain(about.servers.iter().copied());
@@ -77,6 +101,13 @@ impl Found {
 
     pub(super) fn hooks_mut(&mut self) -> &mut [Settings] {
         &mut self.files[..self.hook_files]
+    }
+
+    /// The settings of its own sandbox, if they no longer switch that on.
+    pub(in crate::commands) fn sandbox_left_off(&self) -> Option<&Path> {
+        let sandbox = self.host.about().own_sandbox.as_ref()?;
+        let (file, _) = self.files.iter().zip(&self.names).find(|(_, it)| **it == sandbox.file)?;
+        (!sandbox.is_on(file)).then_some(&file.file)
     }
 
     /// Those of its files that have one of these `names`.
@@ -140,12 +171,7 @@ impl Found {
 
     /// What its file at `index` held before `install`, if nobody has edited it since.
     pub(super) fn untouched_original(&self, index: usize) -> Option<Option<String>> {
-        let original = self
-            .installation
-            .as_ref()
-            .filter(|it| it.folder == self.folder)?
-            .files
-            .get(self.names[index])?;
+        let original = self.installation.as_ref()?.files.get(self.names[index])?;
         (original.replaced_by == digest(&self.files[index].text)).then(|| original.text.clone())
     }
 }

@@ -64,7 +64,8 @@ fn chosen(
         return Err(Failure::invalid(why).hint("each user can install it without --managed"));
     }
     output.warnings(&without);
-    hosts.into_iter().map(|it| Found::read(it, folders, scope)).collect()
+    let found = hosts.into_iter().map(|it| Found::read_all(it, folders, scope));
+    Ok(found.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 struct Installer<'a> {
@@ -73,7 +74,7 @@ struct Installer<'a> {
     shim: &'a Path,
     welcome: Welcome,
     terminal: Option<Terminal>,
-    /// The servers that get the relay now.
+    /// The servers that have the relay from `install`.
     wrapped: Vec<Server>,
     output: Output,
 }
@@ -121,7 +122,7 @@ impl Installer<'_> {
                 .into_iter()
                 .try_for_each(|it| servers::rewrap(it, Some((&program, self.folders))))
                 .map_err(unchanged)?;
-            self.wrapped.extend(bare);
+            self.wrapped.extend(wired.servers().into_iter().filter(|it| !it.by_hand));
         }
         Ok(())
     }
@@ -275,12 +276,13 @@ pub(super) fn install(folders: &Folders, arguments: &Install, output: Output) ->
         scope.installed.moved = palisade_discover::moved_folders(&folders.home);
     }
     let mut edits = Edits::new(&arguments.hosts, &hosts);
-    for (found, wired) in hosts.iter().zip(wired) {
-        scope
-            .installed
-            .hosts
-            .insert(found.host.name().into(), installer.install(found, wired, &mut edits)?);
+    for found in &hosts {
+        scope.installed.remove(found.host.name());
     }
+    for (found, wired) in hosts.iter().zip(wired) {
+        scope.installed.add(found.host.name(), installer.install(found, wired, &mut edits)?);
+    }
+    edits.check()?;
     installer.grant_variables()?;
     if scope.installed != before.installed {
         edits.save(&scope)?;
@@ -316,8 +318,9 @@ pub(super) fn uninstall(folders: &Folders, arguments: &Hosts, output: Output) ->
         }
         false => "Palisade is not in the path of {hosts}. The ledger and the policy stay.",
     };
+    edits.check()?;
     edits.apply(closing, &Welcome::default(), output)?;
-    if hosts.iter().filter_map(|it| scope.installed.hosts.remove(it.host.name())).count() > 0 {
+    if hosts.iter().filter(|it| scope.installed.remove(it.host.name())).count() > 0 {
         edits.save(&scope)?;
     }
     SUCCESS

@@ -26,6 +26,12 @@ struct Target {
 }
 
 fn named_target(which: &Which, pins: &Pins) -> Result<Option<Target>, Failure> {
+    if let [name] = &which.words[..]
+        && pins.servers.get(name).is_some_and(|it| it.command != which.words)
+    {
+        return Err(Failure::invalid(format_args!("{name} names a pin, and is not its command"))
+            .hint(format_args!("write --name {name}")));
+    }
     let (command, cwd) = match &which.url {
         Some(url) => (vec![Upstream::new(url).map_err(Failure::invalid)?.address()], None),
         None if which.words.is_empty() => return Ok(None),
@@ -191,19 +197,26 @@ pub(in crate::commands) fn pin(
     }
     let (mut targets, name) =
         (Vec::from_iter(named_target(which, &pins)?), which.name.as_deref().map(spelled));
+    if let ([Target { name, server }], None, Some(_)) = (&targets[..], &name, &which.url)
+        && pins.servers.get(name).is_some_and(|it| it.command != server.command)
+    {
+        return Err(Failure::invalid(format_args!("another server is pinned as {name}"))
+            .hint("give this one a --name"));
+    }
     if targets.is_empty() && scan.is_none() {
-        for server in install::configured_servers(&here.daemon.folders) {
-            if name.as_ref().is_none_or(|it| *it == server.name)
-                && targets.iter().all(|it| it.name != server.name)
-            {
-                targets.push(Target {
-                    name: server.name,
-                    server: PinnedServer {
-                        command: server.words,
-                        cwd: Some(cwd()?),
-                        ..PinnedServer::default()
-                    },
-                });
+        let configured = install::configured_servers(&here.daemon.folders).into_iter();
+        for server in configured.filter(|it| name.as_ref().is_none_or(|name| *name == it.name)) {
+            match targets.iter().find(|it| it.name == server.name) {
+                Some(first) if first.server.command == server.words => {}
+                Some(Target { name, .. }) => output.warnings(&[format!(
+                    "two servers are named {name}; the first is pinned, and the other counts as changed"
+                )]),
+                None => {
+                    let folder = Path::new(&cwd()?).join(server.cwd.as_deref().unwrap_or_default());
+                    let cwd = Some(palisade_profile::lexical(&folder).to_string_lossy().into());
+                    let pinned = PinnedServer { command: server.words, cwd, ..PinnedServer::default() };
+                    targets.push(Target { name: server.name, server: pinned });
+                }
             }
         }
         if targets.is_empty() {
@@ -246,22 +259,23 @@ pub(in crate::commands) fn verify(folders: Folders, which: &Which, output: Outpu
     let (mut pins, here) = (load_pins(&folders)?, Here::new(folders, output));
     let (before, wanted) = (pins.clone(), which.name.as_deref().map(spelled));
     let configured = install::configured_servers(&here.daemon.folders);
-    let as_pinned =
-        pins.servers.iter().filter(|(it, _)| wanted.as_ref().is_none_or(|name| name == *it)).map(
-            |(name, it)| {
-                // A host may since have been told to start something else by that name.
-                let other = configured
-                    .iter()
-                    .find(|own| own.name == *name && own.words != it.command && it.cwd.is_some());
-                Target {
-                    name: name.clone(),
-                    server: PinnedServer {
-                        command: other.map_or(&it.command, |it| &it.words).clone(),
-                        ..it.clone()
-                    },
-                }
-            },
-        );
+    let as_pinned = pins
+        .servers
+        .iter()
+        .filter(|(it, _)| wanted.as_ref().is_none_or(|name| name == *it))
+        .map(|(name, it)| {
+            // A host may since have been told to start something else by that name.
+            let mut named = configured.iter().filter(|own| own.name == *name && it.cwd.is_some());
+            let is_kept = named.clone().any(|own| own.words == it.command);
+            let other = named.next().filter(|_| !is_kept);
+            Target {
+                name: name.clone(),
+                server: PinnedServer {
+                    command: other.map_or(&it.command, |it| &it.words).clone(),
+                    ..it.clone()
+                },
+            }
+        });
     let targets = named_target(which, &pins)?.map_or_else(|| as_pinned.collect(), |it| vec![it]);
     if targets.is_empty() {
         return Err(Failure::invalid("no such server is pinned")

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar, overload
 
+from ._arguments import receiver
 from ._calls import Call, begin, finish, tool_call
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,11 +37,10 @@ def guard(
         raise TypeError("this function has no name for policy to go by; give `name`")
 
     def call_of(args: Any, kwargs: Any) -> Call:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        arguments = {key: it for key, it in bound.arguments.items() if key not in ("self", "cls")}
-        call = tool_call(tool, arguments)
+        call = tool_call(tool, _named(function, args, kwargs))
         if action:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
             call["action"], call["tool"] = action(*bound.args, **bound.kwargs), tool
         return call
 
@@ -56,6 +56,17 @@ def guard(
 
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     return guarded_async if is_async else guarded
+
+
+def _named(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    """Every argument by its parameter's name, those bound beforehand too."""
+    if isinstance(function, functools.partial):
+        return _named(function.func, (*function.args, *args), function.keywords | kwargs)
+    if inspect.ismethod(function):
+        return _named(function.__func__, (function.__self__, *args), kwargs)
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return {k: receiver(it) if k in ("self", "cls") else it for k, it in bound.arguments.items()}
 
 
 @contextmanager

@@ -8,10 +8,9 @@ export PATH := $(PALISADE_TOOLS)/venv/bin:$(PATH)
 export PYTHONDONTWRITEBYTECODE := 1
 
 # Clippy compiles our own crates, so that one pass both lints and builds them.
-LINTING_CARGO := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo
+LINTING_CARGO := MAKEFLAGS= RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo
 
 .PHONY: build release setup lint test demo bench bench-fleet fuzz packages install install-fleet
-.NOTPARALLEL:
 
 build:
 	$(LINTING_CARGO) build --workspace --all-targets --locked
@@ -28,7 +27,11 @@ lint: build
 	scripts/lint-python
 	scripts/lint-javascript
 
-test: setup lint
+# The downloads of `setup` run beside the build, unless that needs its C compiler.
+test:
+	command -v cc >/dev/null || scripts/setup
+	$(MAKE) -j2 setup build
+	$(MAKE) lint
 	$(LINTING_CARGO) test --workspace --locked
 	PALISADE_BIN="$(TARGET)/debug" pytest -n 3 $(PYTEST_ARGS)
 

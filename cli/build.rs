@@ -35,5 +35,9 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-link-arg-bin=palisade-shim=-L{}", folder.display());
         println!("cargo::rustc-link-arg-bin=palisade-shim=-static-pie");
     }
+    // The tests start it thousands of times, and relocating a debug build is half of each start.
+    if is_usual_build && given("PROFILE") == "debug" {
+        println!("cargo::rustc-link-arg-bin=palisade=-no-pie");
+    }
     Ok(())
 }

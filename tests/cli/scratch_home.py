@@ -27,7 +27,8 @@ PATIENCE = 60
 NOBODY = 65534
 IS_ROOT = os.geteuid() == 0
 UID = NOBODY if IS_ROOT else os.geteuid()
-_AS_USER: Json = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if IS_ROOT else {}
+# With `user=`, `subprocess` would copy this whole process for each command.
+_AS_USER = ("/usr/bin/setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
 
 
 def eventually(probe: Callable[[], T]) -> T:
@@ -141,16 +142,17 @@ class Home:
 
     # Processes. `options` are those of `subprocess`, but `env` adds to the home's own.
 
-    def _options(self, options: Json) -> Json:
+    def _options(self, words: tuple[str | Path, ...], options: Json) -> Json:
         env = self.env | options.get("env", {})
-        return {"cwd": self.project, "text": True, **_AS_USER, **options, "env": env}
+        args = (*_AS_USER, *words) if IS_ROOT and "user" not in options else words
+        return {"args": args, "cwd": self.project, "text": True, **options, "env": env}
 
     def spawn(self, *words: str | Path, **options: Any) -> subprocess.Popen[str]:
-        return subprocess.Popen(words, **self._options({"stdin": subprocess.DEVNULL, **options}))
+        return subprocess.Popen(**self._options(words, {"stdin": subprocess.DEVNULL, **options}))
 
     def run(self, *words: str | Path, check: bool = False, **options: Any) -> Done:
-        options = self._options({"input": "", "timeout": PATIENCE, **options})
-        done = subprocess.run(words, capture_output=True, **options)
+        options = self._options(words, {"input": "", "timeout": PATIENCE, **options})
+        done = subprocess.run(capture_output=True, **options)
         assert not check or done.returncode == 0, done
         return done
 
@@ -241,3 +243,5 @@ def home_in(scratch: Path) -> Iterator[Home]:
         yield home
     finally:
         home.stop()
+    # Files are far quicker to remove before they have reached the disk.
+    shutil.rmtree(home.folder, ignore_errors=True)

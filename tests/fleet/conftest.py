@@ -1,5 +1,4 @@
-import shutil
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -14,14 +13,6 @@ def new_home():
     """Gives a context manager that makes a `Home`, and then stops its daemon."""
     with scratch_folder(*PROGRAMS, FLEET) as scratch:
         yield lambda: home_in(scratch)
-
-
-@contextmanager
-def passing(new_home):
-    """Files are far quicker to remove before they have reached the disk."""
-    with new_home() as home:
-        yield home
-    shutil.rmtree(home.folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +41,7 @@ def database(request, new_database):
 
 @pytest.fixture
 def admin(new_home):
-    with passing(new_home) as home:
+    with new_home() as home:
         yield Admin(home)
 
 
@@ -83,7 +74,7 @@ def shared_fleet(request, new_home, new_database):
 def new_laptop(new_home):
     """Gives a function that makes a `Home`, which lasts for the test."""
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(passing(new_home))
+        yield lambda: stack.enter_context(new_home())
 
 
 @pytest.fixture

@@ -19,6 +19,9 @@ pytest_plugins = ["browser"]
 
 from browser import NARROW, WIDE  # noqa: E402
 
+# The pages have no queries of their own, and the API's tests run those on both databases.
+pytestmark = pytest.mark.parametrize("shared_fleet", ["postgres"], indirect=True)
+
 WATCH_WGET = '@mode("monitor")\n' + forbid("wget")
 RULES = forbid("scp") + WATCH_WGET
 # Later than every pack that a test publishes.

@@ -20,17 +20,14 @@ class Variant:
         return ".claude/settings.json" if self.host == "claude" else ".codex/hooks.json"
 
 
+# Each host with its sandbox and without, and each of the two with a home under /tmp and elsewhere.
 VARIANTS = [
     Variant("claude", sandbox=False, under_tmp=False),
-    Variant("claude", sandbox=False, under_tmp=True),
-    Variant("claude", sandbox=True, under_tmp=False),
     Variant("claude", sandbox=True, under_tmp=True),
-    Variant("codex", sandbox=False, under_tmp=False),
     Variant("codex", sandbox=False, under_tmp=True),
     Variant("codex", sandbox=True, under_tmp=False),
-    Variant("codex", sandbox=True, under_tmp=True),
-    Variant("codex-code", sandbox=False, under_tmp=True),
-    Variant("codex-code", sandbox=True, under_tmp=False),
+    Variant("codex-code", sandbox=False, under_tmp=False),
+    Variant("codex-code", sandbox=True, under_tmp=True),
 ]
 
 

@@ -134,8 +134,9 @@ def test_a_budget_holds_under_concurrent_requests(shared_home, sidecar):
         b'{"action":{"type":"read","path":".env","path":"notes.txt"}}',
         {"action": {"type": "dance"}},
         LS | {"sesion": "misspelt"},
+        {"action": {"type": "tool", "server": "s", "name": "read", "arguments": {"path": ".env"}}},
     ],
-    ids=["malformed", "empty", "deep", "duplicate", "unknown-type", "unknown-key"],
+    ids=["malformed", "empty", "deep", "duplicate", "unknown-type", "unknown-key", "misplaced"],
 )
 def test_a_bad_request_gets_no_verdict(sidecar, body):
     reply = sidecar.fetch("/v1/decide", body)

@@ -9,6 +9,17 @@ use serde_json::Value;
 
 use crate::duration;
 
+pub(crate) trait Noted {
+    fn note(&self, name: &str) -> Option<&str>;
+}
+
+impl Noted for cedar_policy::Policy {
+    /// Cedar's own `annotation` starts a parser for the name, which was a third of loading a rule.
+    fn note(&self, name: &str) -> Option<&str> {
+        self.annotations().find(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+}
+
 pub(crate) const KNOWN: [&str; 12] = [
     "id",
     "reason",
@@ -40,7 +51,7 @@ pub(crate) struct Annotations {
 }
 
 fn keys(policy: &cedar_policy::Policy, name: &str) -> Result<Vec<String>, String> {
-    let Some(text) = policy.annotation(name) else { return Ok(Vec::new()) };
+    let Some(text) = policy.note(name) else { return Ok(Vec::new()) };
     let words = text.split(|c: char| c.is_whitespace() || c == ',').filter(|it| !it.is_empty());
     let keys: Result<Vec<String>, _> =
         words.map(|it| it.parse::<Verifier>().map(|it| it.to_string())).collect();
@@ -67,7 +78,7 @@ impl Annotations {
         }
         let forbids = policy.effect() == cedar_policy::Effect::Forbid;
         let own = Self {
-            mode: match policy.annotation("mode") {
+            mode: match policy.note("mode") {
                 None | Some("enforce") => Mode::Enforce,
                 Some("monitor") => Mode::Monitor,
                 Some(other) => {
@@ -75,30 +86,30 @@ impl Annotations {
                 }
             },
             expires: policy
-                .annotation("expires")
+                .note("expires")
                 .map(str::parse)
                 .transpose()
                 .map_err(|_| "write @expires as a time, such as \"2030-01-31T17:00:00Z\"")?,
             budget: policy
-                .annotation("budget")
+                .note("budget")
                 .map(str::parse)
                 .transpose()
                 .map_err(|_| "@budget is a number of calls, such as \"20\"")?,
             marks: policy
-                .annotation("marks")
+                .note("marks")
                 .unwrap_or_default()
                 .split_whitespace()
                 .map(String::from)
                 .collect(),
             signers: keys(policy, "signers")?,
             fresh: policy
-                .annotation("fresh")
+                .note("fresh")
                 .map(duration)
                 .transpose()
                 .map_err(|why| format!("@fresh: {why}"))?,
             approvers: keys(policy, "approvers")?,
         };
-        let (has_marks, only) = (policy.annotation("marks").is_some(), |fit: &[Access]| {
+        let (has_marks, only) = (policy.note("marks").is_some(), |fit: &[Access]| {
             accesses.iter().all(|it| fit.contains(it))
         });
         let misuses = [
@@ -109,7 +120,7 @@ impl Annotations {
             ),
             (own.budget.is_some() && !forbids, "only a forbid can have a @budget"),
             (
-                own.budget.is_some() && policy.annotation("id").is_none(),
+                own.budget.is_some() && policy.note("id").is_none(),
                 "a rule with a @budget needs an @id, under which its calls are counted",
             ),
             (

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use palisade_model::{Access, shell_word};
 use serde::Serialize;
 
+use crate::annotations::Noted;
 use crate::literal::{check_domain, check_path};
 use crate::{Problem, Source, nesting};
 
@@ -176,8 +177,8 @@ impl GrantFile {
         let in_order =
             (0..).map_while(|index| set.policy(&PolicyId::new(format!("policy{index}"))));
         let describe = |policy: &cedar_policy::Policy| {
-            let note = |name| policy.annotation(name).map(String::from);
-            let lifts = policy.annotation("lifts").unwrap_or_default();
+            let note = |name| policy.note(name).map(String::from);
+            let lifts = policy.note("lifts").unwrap_or_default();
             Some(Granted {
                 id: note("id")?,
                 grant: note("reason").unwrap_or_default(),

@@ -9,7 +9,7 @@ use cedar_policy::{
 use palisade_model::{Access, Layer, Rule, limits, without_bom};
 use serde::{Deserialize, Serialize};
 
-use crate::annotations::{self, Annotations};
+use crate::annotations::{self, Annotations, Noted};
 use crate::literal::Literal;
 use crate::slices::{self, Key};
 use crate::{Problem, nesting, suggestion};
@@ -165,10 +165,9 @@ fn describe(
     let forbids = policy.effect() == Effect::Forbid;
 
     let short_name = file.rsplit('/').next().unwrap_or(file);
-    let id = policy.annotation("id").filter(|it| !it.is_empty());
-    let lifts = policy
-        .annotation("lifts")
-        .filter(|_| matches!(layer, Layer::Fleet | Layer::User) && !forbids);
+    let id = policy.note("id").filter(|it| !it.is_empty());
+    let lifts =
+        policy.note("lifts").filter(|_| matches!(layer, Layer::Fleet | Layer::User) && !forbids);
     let literals = policy.entity_literals();
     let accesses = accesses(&policy.action_constraint());
     let is_grant = !forbids && !accesses.contains(&Access::Run);
@@ -183,11 +182,8 @@ fn describe(
         > conditions.matches(r#"{".":{"left":{"Var":"context"}"#).count();
     Ok(CedarRule {
         grantees: programs.map(|it| it.id().unescaped().into()).collect(),
-        meant_for: policy.annotation("project").map(String::from),
-        adds: policy
-            .annotation("adds")
-            .filter(|_| layer == Layer::User && !forbids)
-            .map(String::from),
+        meant_for: policy.note("project").map(String::from),
+        adds: policy.note("adds").filter(|_| layer == Layer::User && !forbids).map(String::from),
         notes: Annotations::of(policy, &accesses, reads)?,
         only_marks: false,
         keys: slices::rule_keys(&json),
@@ -199,7 +195,7 @@ fn describe(
         meaning: palisade_seal::short_digest(json.to_string()),
         about: Rule {
             id: id.map_or_else(|| format!("{short_name}:{line}"), String::from),
-            reason: policy.annotation("reason").unwrap_or_default().into(),
+            reason: policy.note("reason").unwrap_or_default().into(),
             layer,
             source: format!("{file}:{line}"),
             fixed: false,

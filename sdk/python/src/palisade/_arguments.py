@@ -62,7 +62,11 @@ def _plain(value: Any, depth: int = 0, around: frozenset[int] = frozenset()) -> 
     if hasattr(type(value), "model_dump"):
         return inside(value.model_dump())
     kind: Any = type(value)
-    if kind.__str__ is not object.__str__ or not hasattr(value, "__dict__") and not _attributes(value):
+    if (
+        kind.__str__ is not object.__str__
+        or not hasattr(value, "__dict__")
+        and not _attributes(value)
+    ):
         return str(value)
     held = _attributes(value) if depth < _OBJECTS_DEEP else {}
     # With nothing public to go by, only the very same object matches an approval.

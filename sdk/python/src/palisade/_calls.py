@@ -22,7 +22,7 @@ class Call(TypedDict):
     action: Mapping[str, Any]
     """Such as `{"type": "read", "path": ".env"}`."""
     arguments: NotRequired[object]
-    """Those of a `tool` action, or their JSON text. The paths and addresses in them are judged too."""
+    """Those of a `tool` action, or their JSON text. Paths and addresses in them are judged."""
     tool: NotRequired[str]
     """The name to record."""
     cwd: NotRequired[Path]

@@ -55,7 +55,7 @@ packages:
 	scripts/setup lint
 	packaging/compile "$(TARGET)/bin"
 	rm -rf "$(TARGET)/packages"
-	packaging/build --bin "$(TARGET)/bin" --out "$(TARGET)/packages"
+	packaging/build.py --bin "$(TARGET)/bin" --out "$(TARGET)/packages"
 
 install:
 	cargo install --locked --path cli

@@ -26,7 +26,7 @@ class Release:
     key: Path
 
     def build(self, checkout: Path = ROOT, **options: Any) -> Done:
-        words: list[str | Path] = [checkout / "packaging/build", "--level", "0"]
+        words: list[str | Path] = [checkout / "packaging/build.py", "--level", "0"]
         words += ["--bin", self.binaries, "--out", self.folder, "--key", self.key]
         return subprocess.run(words, capture_output=True, text=True, **{"umask": 0o022, **options})
 

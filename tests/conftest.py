@@ -9,7 +9,7 @@ from scratch_home import PROGRAMS, home_in, scratch_folder  # noqa: E402
 def new_home():
     """Gives a context manager that makes a `Home`, and then stops its daemon."""
     with scratch_folder(*PROGRAMS) as scratch:
-        yield lambda: home_in(scratch)
+        yield lambda keep=False: home_in(scratch, keep)
 
 
 @pytest.fixture

@@ -208,8 +208,8 @@ def _record_every_kind(home: Home) -> None:
 
 
 @cache
-def varied_home(new_home: Callable[[], AbstractContextManager[Home]]) -> Home:
+def varied_home(new_home: Callable[..., AbstractContextManager[Home]]) -> Home:
     """One home for all the files whose tests only read its ledger."""
-    with new_home() as home:
+    with new_home(keep=True) as home:
         _record_every_kind(home)
     return home

@@ -144,6 +144,9 @@ class Home:
 
     def _options(self, words: tuple[str | Path, ...], options: Json) -> Json:
         env = self.env | options.get("env", {})
+        if IS_ROOT and "LD_PRELOAD" in env:
+            # The library would start as root, in setpriv.
+            options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], **options}
         args = (*_AS_USER, *words) if IS_ROOT and "user" not in options else words
         return {"args": args, "cwd": self.project, "text": True, **options, "env": env}
 
@@ -236,7 +239,7 @@ def scratch_folder(*programs: str) -> Iterator[Path]:
 
 
 @contextmanager
-def home_in(scratch: Path) -> Iterator[Home]:
+def home_in(scratch: Path, keep: bool = False) -> Iterator[Home]:
     """Makes a `Home`, and then stops its daemon."""
     home = Home(Path(tempfile.mkdtemp(dir=scratch)), scratch)
     try:
@@ -244,4 +247,5 @@ def home_in(scratch: Path) -> Iterator[Home]:
     finally:
         home.stop()
     # Files are far quicker to remove before they have reached the disk.
-    shutil.rmtree(home.folder, ignore_errors=True)
+    if not keep:
+        shutil.rmtree(home.folder, ignore_errors=True)

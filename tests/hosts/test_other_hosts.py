@@ -288,9 +288,12 @@ def test_each_call_is_in_the_ledger_once(host, guarded):
 
 def test_each_call_that_ran_has_an_outcome(host, guarded):
     # OpenCode tells no hook of a tool that fails.
-    untold = ["git tag", "absent.txt"] if host == "opencode" else ["git tag"]
+    untold = [guarded.decision("git tag")]
+    if host == "opencode":
+        encoded = (it for it in by_hooks(guarded) if it["call"].get("name") == "show")
+        untold += [guarded.decision("absent.txt"), [*encoded][-1]]
     for decision in by_hooks(guarded):
-        if decision["applied"] == "passed" and decision not in map(guarded.decision, untold):
+        if decision["applied"] == "passed" and decision not in untold:
             outcome = guarded.outcome(decision)
             if decision["call"]["type"] == "shell":
                 assert outcome["confinement"] == "confirmed", decision

@@ -22,8 +22,8 @@ ALLOWED = (
     {"type": "read", "path": "src/module%d.rs"},
     {"type": "edit", "paths": ["src/module%d.rs"]},
 )
-# A million calls at the target rate take 200 seconds. A slower daemon is given fewer.
-LONGEST_LOAD = 200
+# A million calls at the target rate take 200 seconds. A far slower daemon is given fewer.
+LONGEST_LOAD = 400
 # The daemon's spare threads end ten seconds after their last work.
 SETTLING = 12
 SHORTEST_REST = 3

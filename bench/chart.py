@@ -8,7 +8,7 @@ from rivals import ENTRANTS, OURS, RESTRICTED, Standing
 
 # Mid-tones on no background, so that one file reads on a light page and on a dark one.
 INK, ACCENT = "#767f8a", "#2f81f7"
-NAMES, COLUMN, LONGEST_BAR, ROW, TOP = 200, 130, 80, 22, 34
+NAMES, COLUMN, LONGEST_BAR, ROW, TOP = 220, 130, 80, 22, 34
 
 
 def text(x: float, y: float, words: str, extra: str = "") -> str:

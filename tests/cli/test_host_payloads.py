@@ -7,18 +7,10 @@ import uuid
 from pathlib import Path
 
 import pytest
+from host_files import HOOKS
 from scratch_home import SECRET
 
 SAMPLES = Path(__file__).parents[2] / "adapters/samples"
-SETTINGS = {
-    "claude": "~/.claude/settings.json",
-    "codex": "~/.codex/hooks.json",
-    "gemini": "~/.gemini/settings.json",
-    "opencode": "~/.config/opencode/plugins/palisade.js",
-    "copilot": "~/.copilot/hooks/palisade.json",
-    "cursor": "~/.cursor/hooks.json",
-    "antigravity": "~/.gemini/config/hooks.json",
-}
 # For payloads that do not name their event, by the start of the sample's name.
 EVENTS = {
     "copilot": {
@@ -34,7 +26,7 @@ MUST_SPEAK = {"cursor": "permission", "antigravity": "decision"}
 CAN_ASK = {"claude": "ask", "copilot": "ask", "cursor": "ask", "antigravity": "force_ask"}
 PUSH = "git push -f origin main"
 
-each_host = pytest.mark.parametrize("host", SETTINGS)
+each_host = pytest.mark.parametrize("host", HOOKS)
 
 
 def samples(*patterns):
@@ -62,7 +54,7 @@ class Conversation:
         return text.replace("/home/dev", str(self.home.path))
 
     def command(self, name):
-        text = self.home.file(SETTINGS[self.host]).read_text()
+        text = self.home.file(HOOKS[self.host]).read_text()
         if self.host == "opencode":
             return shlex.join(json.loads(re.search(r"WORDS\] = (.*);", text)[1]))
         event = json.loads(self.payload(name)).get("hook_event_name")
@@ -99,7 +91,7 @@ def read_answer(host, done):
 
 @pytest.fixture(scope="module")
 def installed(shared_home):
-    shared_home.palisade("install", *SETTINGS, check=True)
+    shared_home.palisade("install", *HOOKS, check=True)
     return shared_home
 
 
@@ -109,7 +101,7 @@ def talk(installed, host):
 
 
 def test_every_host_has_samples():
-    assert {it.name for it in SAMPLES.iterdir() if it.is_dir()} == SETTINGS.keys()
+    assert {it.name for it in SAMPLES.iterdir() if it.is_dir()} == HOOKS.keys()
 
 
 @samples("pre-*", "before-*")
@@ -222,7 +214,7 @@ def test_an_unreadable_payload_is_denied(talk, host, how):
 @pytest.mark.parametrize("host", ["cursor"])
 @pytest.mark.parametrize("kind", ["shell", "read", "mcp"])
 def test_cursors_two_events_for_one_call_make_one_record(talk, kind):
-    [entry] = json.loads(talk.home.file(SETTINGS["cursor"]).read_text())["hooks"]["preToolUse"]
+    [entry] = json.loads(talk.home.file(HOOKS["cursor"]).read_text())["hooks"]["preToolUse"]
     if re.search(entry["matcher"], json.loads(talk.payload(f"pre-{kind}"))["tool_name"]):
         assert talk.send(f"pre-{kind}")[0] == "allow"
     assert talk.send(f"before-{kind}")[0] == "allow"

@@ -4,16 +4,8 @@ import json
 import tomllib
 
 import pytest
+from host_files import HOOKS
 
-HOOKS = {
-    "claude": "~/.claude/settings.json",
-    "codex": "~/.codex/hooks.json",
-    "gemini": "~/.gemini/settings.json",
-    "opencode": "~/.config/opencode/plugins/palisade.js",
-    "copilot": "~/.copilot/hooks/palisade.json",
-    "cursor": "~/.cursor/hooks.json",
-    "antigravity": "~/.gemini/config/hooks.json",
-}
 CURSOR_SANDBOX = "~/.cursor/sandbox.json"
 ANTIGRAVITY_SANDBOX = "~/.gemini/antigravity-cli/settings.json"
 CODEX = "~/.codex/config.toml"

@@ -192,6 +192,8 @@ class Limit:
     # In the refusal.
     words: str
     below: int = 0
+    # Of the limit, what is taken up besides the input.
+    overhead: int = 0
 
 
 LIMITS = {
@@ -210,7 +212,7 @@ LIMITS = {
     "layer-bytes": Limit(policy(long_file), 16 * MIB, "16 MiB", below=256 * KIB),
     "glob-alternatives": Limit(policy(alternatives), 256, "256 alternatives"),
     "globs-on-a-path": Limit(lambda home, it: write_among_globs(home, it, it), 8, "rule:", below=3),
-    "pack": Limit(pack, 16 * MIB, "16 MiB", below=256 * KIB),
+    "pack": Limit(pack, 16 * MIB, "16 MiB", below=256 * KIB, overhead=MIB // 2),
     "frame-text": Limit(
         relayed(lambda it: filled(tool_call('"FILL"'), it, "x")), 64 * MIB, "64 MiB"
     ),
@@ -230,7 +232,7 @@ def test_input_past_a_limit_is_refused_and_input_below_it_is_taken(home, name):
     limit = LIMITS[name]
     for size in (limit.most + 1, 10 * limit.most)[:LENGTH]:
         assert limit.words in (limit.attempt(home, size) or "it was taken"), size
-    for size in (limit.below or limit.most // 10, limit.most)[:LENGTH]:
+    for size in (limit.below or limit.most // 10, limit.most - limit.overhead)[:LENGTH]:
         assert limit.attempt(home, size) is None, size
 
 
